@@ -7,7 +7,7 @@ import pytest
 
 from ferrule.agentfile import load_agent
 from ferrule.errors import ConfigError
-from ferrule.protected import redact
+from ferrule.runtime.protected import redact
 from ferrule.testing import ScriptedModel, call
 from tests.support.provider import Provider
 

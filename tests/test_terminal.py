@@ -13,7 +13,7 @@ from ferrule.messages import ToolMessage
 from ferrule.terminal.calls import question_lines, result_lines
 from ferrule.terminal.markdown import render_markdown
 from ferrule.testing import ScriptedModel, call
-from ferrule.text import clip
+from ferrule.text.safe import clip
 from tests.support.provider import Provider, Raw, chunk, sse
 from tests.support.terminal import FERRULE, Terminal
 

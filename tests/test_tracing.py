@@ -13,7 +13,7 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.trace import SpanKind, StatusCode
 
 from ferrule import Agent, ModelError, tool
-from ferrule.protected import protect_key
+from ferrule.runtime.protected import protect_key
 from ferrule.testing import ScriptedModel, call
 from ferrule.tracing import CONTENT_VARIABLE, Tracing
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ferrule._lazy import lazy_exports
+from ferrule.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
         StoreError,
         ToolError,
     )
-    from ferrule.history import KeepLast
     from ferrule.hooks import Hook
     from ferrule.loop.budget import Budget
     from ferrule.loop.decisions import Approve, Deny
+    from ferrule.loop.history import KeepLast
     from ferrule.loop.prompt import Ruleset
     from ferrule.loop.result import RunResult
     from ferrule.messages import Media
@@ -66,7 +66,7 @@ __getattr__ = lazy_exports(
         "Deny": ".loop.decisions",
         "FerruleError": ".errors",
         "Hook": ".hooks",
-        "KeepLast": ".history",
+        "KeepLast": ".loop.history",
         "LimitReached": ".errors",
         "Media": ".messages",
         "ModelError": ".errors",

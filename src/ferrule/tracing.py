@@ -13,10 +13,10 @@ from ferrule import __version__
 from ferrule.errors import needs_extra
 from ferrule.hooks import Hook
 from ferrule.messages import AIMessage, AnyMessage, SystemMessage, ToolCall, ToolMessage
-from ferrule.protected import redact
-from ferrule.text import clip, storable
+from ferrule.runtime.protected import redact
+from ferrule.text.safe import clip, storable
+from ferrule.text.values import to_text
 from ferrule.tools.base import RunInterrupt
-from ferrule.tools.result import to_text
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider

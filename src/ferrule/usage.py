@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from ferrule import pricing
+_ON_OWN_HARDWARE = frozenset({"local", "ollama", "lmstudio", "llamacpp", "vllm"})
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -50,9 +50,25 @@ class Usage(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
             return None if None in costs else sum(cost or 0.0 for cost in costs)
         if not self.model:
             return None if self.total_tokens else 0.0
-        return pricing.cost(
-            self.model, self.input_tokens, self.output_tokens, self.cached_tokens, self.cache_write_tokens
+        return self._listed_price()
+
+    def _listed_price(self) -> float | None:
+        """From the list that ships with genai-prices. Nothing is fetched."""
+        provider, _, model_id = self.model.partition(":")
+        if provider in _ON_OWN_HARDWARE:
+            return 0.0
+        import genai_prices
+
+        tokens = genai_prices.Usage(
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            cache_read_tokens=self.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens,
         )
+        try:
+            return float(genai_prices.calc_price(tokens, model_id, provider_id=provider).total_price)
+        except (LookupError, ValueError):
+            return None
 
     def to_dict(self) -> dict[str, int | float | None]:
         return {

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import threading
 
-from ferrule.paths import data_folder
+from ferrule.runtime.paths import data_folder
 from tests.support.processes import require_sandbox
 from tests.support.provider import Provider, Raw, call, chunk, error, sse
 from tests.support.terminal import FERRULE, Terminal

@@ -1,7 +1,7 @@
 import pytest
 
 from ferrule import Agent, Approve, ConfigError, Deny, RunContext, SessionNotFound, Toolkit, tool
-from ferrule.protected import protect_key
+from ferrule.runtime.protected import protect_key
 from ferrule.testing import ScriptedModel, call
 from ferrule.toolkits import FileTools
 

@@ -11,7 +11,7 @@ import pytest
 
 from ferrule import Agent, SessionBusy, Sessions, StoreError, tool
 from ferrule.messages import AIMessage
-from ferrule.protected import protect_key
+from ferrule.runtime.protected import protect_key
 from ferrule.sessions import read_export
 from ferrule.testing import ScriptedModel, call
 

@@ -28,7 +28,7 @@ def no_requests(monkeypatch):
     async def refuse(url, *args, **options):
         pytest.fail(f"a request was sent to {url}")
 
-    monkeypatch.setattr("ferrule.net.post", refuse)
+    monkeypatch.setattr("ferrule.runtime.net.post", refuse)
 
 
 def texts(events, kind):

@@ -10,9 +10,9 @@ import threading
 
 import pytest
 
-from ferrule import net
 from ferrule.errors import ConfigError, ModelError
 from ferrule.models import OpenAIChat
+from ferrule.runtime import net
 from tests.support.provider import Provider, Raw
 
 

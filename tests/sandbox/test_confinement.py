@@ -12,7 +12,7 @@ import venv
 import pytest
 
 from ferrule.errors import ConfigError
-from ferrule.protected import protect_file
+from ferrule.runtime.protected import protect_file
 from ferrule.sandbox import seatbelt
 from ferrule.sandbox.layout import Layout
 from ferrule.sandbox.process import Launch

@@ -1,6 +1,6 @@
 import pytest
 
-from ferrule.protected import protect_key
+from ferrule.runtime.protected import protect_key
 from ferrule.sandbox.environment import child_environment
 
 SECRET_NAMES = """OPENAI_API_KEY AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID GITHUB_TOKEN PGPASSWORD DB_PASS

@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrule.protected import protect_key
+from ferrule.runtime.protected import protect_key
 from ferrule.sandbox.output import Captured, Output
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from ferrule import Agent, ConfigError, ModelError, Sessions, tool
-from ferrule.paths import default_store
+from ferrule.runtime.paths import default_store
 from ferrule.server import Access, Limits, create_app, serve
 from ferrule.testing import ScriptedModel, call
 from tests.support.server import Client, Typist, running

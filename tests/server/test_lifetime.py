@@ -10,7 +10,7 @@ from fastapi import FastAPI
 
 from ferrule import Agent, Sessions
 from ferrule.events import ignore
-from ferrule.paths import default_store
+from ferrule.runtime.paths import default_store
 from ferrule.server import Limits, create_app
 from ferrule.stores import open_store
 from ferrule.testing import ScriptedModel

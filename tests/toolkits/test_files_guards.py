@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from ferrule import protected
 from ferrule.errors import ConfigError
+from ferrule.runtime import protected
 from ferrule.toolkits import EditTool, FileTools, ReadTool, WriteTool
 
 CALLS = {

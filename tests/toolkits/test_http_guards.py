@@ -9,7 +9,7 @@ from shutil import which
 import pytest
 
 from ferrule.errors import ConfigError, ToolError
-from ferrule.protected import redact
+from ferrule.runtime.protected import redact
 from ferrule.toolkits import HttpTools
 from ferrule.toolkits.http.guard import Guard, as_address, is_public, read_url
 from tests.support.web import web  # noqa: F401

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from ferrule import Agent
-from ferrule.paths import data_folder
-from ferrule.protected import protect_key
+from ferrule.runtime.paths import data_folder
+from ferrule.runtime.protected import protect_key
 from ferrule.testing import ScriptedModel, call
 from ferrule.toolkits import NoteTools, notes
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from ferrule.errors import ConfigError
-from ferrule.protected import protect_key
+from ferrule.runtime.protected import protect_key
 from ferrule.toolkits import PythonTools
 from ferrule.toolkits.python import sessions
 from ferrule.tools import RunContext

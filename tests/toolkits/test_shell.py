@@ -6,7 +6,7 @@ import time
 import pytest
 
 from ferrule.errors import ConfigError
-from ferrule.protected import protect_key
+from ferrule.runtime.protected import protect_key
 from ferrule.toolkits import BashKillTool, BashOutputTool, BashTool, ShellTools
 from ferrule.toolkits.shell import filtering, jobs
 from ferrule.tools import RunContext

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from ferrule.errors import ConfigError
-from ferrule.protected import protect_file
+from ferrule.runtime.protected import protect_file
 from ferrule.toolkits import SqlTools
 from tests.support.postgres import new_postgres_database  # noqa: F401
 

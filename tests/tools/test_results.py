@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from ferrule import Tool, ToolError, Toolkit, ToolResult, tool
 from ferrule.messages import ToolMessage
-from ferrule.protected import protect_key
+from ferrule.runtime.protected import protect_key
 
 
 class Item(BaseModel):

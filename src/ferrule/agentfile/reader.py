@@ -9,7 +9,6 @@ from typing import Any, get_type_hints
 from ferrule.agent import Agent
 from ferrule.agentfile.secrets import expand, refuse_secrets
 from ferrule.agentfile.values import Node, takes_paths
-from ferrule.datafile import read_datafile
 from ferrule.errors import ConfigError
 from ferrule.loop.budget import Budget
 from ferrule.loop.output import OutputSchema
@@ -18,6 +17,7 @@ from ferrule.models.presets import resolve_model
 from ferrule.models.settings import Settings, check_setting
 from ferrule.protocols import Model
 from ferrule.stores import Store, open_store
+from ferrule.text.datafile import read_datafile
 from ferrule.toolkits.registry import build_toolkit, toolkit_settings
 from ferrule.tools.approval import read_policy
 from ferrule.tools.toolkit import Toolkit, ToolSet

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ferrule.agentfile.values import Node
-from ferrule.protected import hide_passwords, protect_key
+from ferrule.runtime.protected import hide_passwords, protect_key
 
 KNOWN_KEY = re.compile(
     r"\b(?:sk-|gh[pousr]_|github_pat_|xox[abp]-|hf_|gsk_|AKIA|AIza)(?=[\w-]{0,200}\d)[\w-]{16,}"

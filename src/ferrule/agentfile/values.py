@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from ferrule.datafile import DataFile, Step
 from ferrule.errors import ConfigError, suggest
-from ferrule.text import one_line
+from ferrule.text.datafile import DataFile, Step
+from ferrule.text.safe import one_line
 
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}

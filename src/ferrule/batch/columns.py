@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from ferrule.errors import ConfigError, suggest
-from ferrule.templates import fill
+from ferrule.text.templates import fill
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]{1,500}?)\s*\}\}")
 _TAG = re.compile(r"\{[{%](.{1,500}?)[%}]\}", re.DOTALL)

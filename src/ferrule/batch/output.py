@@ -15,7 +15,7 @@ import msgspec
 from ferrule.batch.results import Index, Outcome, is_spreadsheet, lines_path, spreadsheet, work_folder
 from ferrule.errors import ConfigError, SessionBusy
 from ferrule.journal.store import new_id
-from ferrule.protected import redact
+from ferrule.runtime.protected import redact
 from ferrule.stores import locks
 from ferrule.usage import Usage
 

@@ -14,9 +14,9 @@ from ferrule.batch.results import MAX_ROWS, Index, Outcome
 from ferrule.errors import ConfigError
 from ferrule.loop.output import OutputSchema
 from ferrule.models import Local
-from ferrule.protected import redact
-from ferrule.text import storable
-from ferrule.tools.result import to_text
+from ferrule.runtime.protected import redact
+from ferrule.text.safe import storable
+from ferrule.text.values import to_text
 
 MAX_COLUMNS = 20_000
 

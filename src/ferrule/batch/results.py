@@ -11,7 +11,7 @@ from typing import IO, Any, Literal
 import msgspec
 
 from ferrule.errors import ConfigError
-from ferrule.tools.result import to_text
+from ferrule.text.values import to_text
 
 FORMAT_VERSION = 1
 MAX_ROWS = 10_000_000

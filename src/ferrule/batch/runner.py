@@ -30,7 +30,7 @@ from ferrule.loop.result import RunResult
 from ferrule.loop.setup import RunSpec
 from ferrule.models import Local
 from ferrule.runtime.threads import in_thread
-from ferrule.text import storable
+from ferrule.text.safe import storable
 from ferrule.usage import NO_USAGE, Usage
 
 DEFAULT_CONCURRENCY = 8

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ferrule.batch.columns import find_column, fold_text, require_column
 from ferrule.batch.results import Outcome, read_results
 from ferrule.errors import ConfigError
-from ferrule.tools.result import to_text
+from ferrule.text.values import to_text
 
 MAX_LISTED = 10_000
 

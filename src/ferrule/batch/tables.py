@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO, Any, TypeAlias
 
 from ferrule.batch.columns import fold
-from ferrule.encoding import SAMPLE_BYTES, detect_encoding, detect_file_encoding
 from ferrule.errors import ConfigError, suggest
-from ferrule.text import one_line
+from ferrule.text.encoding import SAMPLE_BYTES, detect_encoding, detect_file_encoding
+from ferrule.text.safe import one_line
 
 MAX_LINE_CHARS = 10_000_000
 MAX_TITLE_ROWS = 50

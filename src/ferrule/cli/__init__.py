@@ -10,7 +10,7 @@ import click
 
 from ferrule import __version__
 from ferrule.errors import ConfigError, FerruleError, LimitReached, SessionNotFound
-from ferrule.text import printable
+from ferrule.text.safe import printable
 
 EXIT_FAILED = 1
 EXIT_USAGE = 2

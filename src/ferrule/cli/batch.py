@@ -21,12 +21,12 @@ from ferrule.batch.scoring import Scorer
 from ferrule.cli import EXIT_PAUSED
 from ferrule.cli.options import AgentFlags, agent_options, store_hint
 from ferrule.cli.outcome import json_option, print_json, print_table
-from ferrule.datafile import MAX_BYTES
-from ferrule.encoding import decode_text
 from ferrule.errors import ConfigError
 from ferrule.runtime.blocking import run_blocking
-from ferrule.text import one_line, printable
-from ferrule.tools.result import to_text
+from ferrule.text.datafile import MAX_BYTES
+from ferrule.text.encoding import decode_text
+from ferrule.text.safe import one_line, printable
+from ferrule.text.values import to_text
 
 EXIT_ROWS_FAILED = 5
 

@@ -7,7 +7,7 @@ import click
 
 from ferrule.cli.outcome import print_json, print_table
 from ferrule.models.presets import PRESETS, Preset
-from ferrule.protected import hide_passwords
+from ferrule.runtime.protected import hide_passwords
 
 
 @click.command("models")

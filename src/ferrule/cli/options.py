@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from ferrule.errors import ConfigError
-from ferrule.paths import default_store
-from ferrule.text import printable, storable
+from ferrule.runtime.paths import default_store
+from ferrule.text.safe import printable, storable
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
@@ -83,7 +83,7 @@ class AgentFlags:
 
     def origin(self, *, attended: bool) -> dict[str, Any]:
         """What the journal notes, so that `ferrule resume` can build the same agent. It holds no password."""
-        from ferrule.protected import hide_passwords
+        from ferrule.runtime.protected import hide_passwords
 
         flags = replace(self, model=self.model or (None if self.agent else os.environ.get("FERRULE_MODEL")))
         given = {key: value for key, value in asdict(flags).items() if value is not None}
@@ -187,7 +187,7 @@ def parse_tools(text: str, *, attended: bool = False) -> list[Toolkit]:
 
 
 def _read_schema(path: str) -> dict[str, Any]:
-    from ferrule.datafile import read_datafile
+    from ferrule.text.datafile import read_datafile
 
     schema = read_datafile(path).value
     if not isinstance(schema, dict):

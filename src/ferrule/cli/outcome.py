@@ -17,10 +17,10 @@ from ferrule.cli import EXIT_INTERRUPTED, EXIT_PAUSED, exit_code
 from ferrule.cli.options import store_hint
 from ferrule.errors import ConfigError, FerruleError, LimitReached
 from ferrule.messages import ToolMessage
-from ferrule.paths import default_store
+from ferrule.runtime.paths import default_store
 from ferrule.terminal import Screen
 from ferrule.terminal.calls import question_lines
-from ferrule.text import printable
+from ferrule.text.safe import printable
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent

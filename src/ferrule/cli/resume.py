@@ -11,7 +11,7 @@ from ferrule.errors import ConfigError
 from ferrule.journal.records import RunStarted
 from ferrule.journal.store import latest_start
 from ferrule.loop.decisions import Approve, Decision, Deny
-from ferrule.paths import default_store
+from ferrule.runtime.paths import default_store
 from ferrule.sessions import Sessions
 
 

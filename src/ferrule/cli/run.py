@@ -68,7 +68,7 @@ def _piped_text(*, wait: bool) -> str:
         )
     if not data:
         return ""
-    from ferrule.encoding import decode_text
+    from ferrule.text.encoding import decode_text
 
     text = decode_text(data)
     if "\0" in text:

@@ -10,7 +10,7 @@ import click
 from ferrule.cli.options import AgentFlags, F, agent_options, store_option
 from ferrule.cli.workflow import import_nodes, nodes_option
 from ferrule.errors import ConfigError
-from ferrule.text import printable
+from ferrule.text.safe import printable
 
 _POSITIVE = click.IntRange(1)
 

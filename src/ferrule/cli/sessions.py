@@ -13,13 +13,13 @@ from ferrule.cli.outcome import print_json, print_table
 from ferrule.errors import ConfigError, SessionBusy, SessionNotFound
 from ferrule.journal import records as r
 from ferrule.journal.store import Store, live_records
-from ferrule.paths import default_store
 from ferrule.runtime.blocking import run_blocking
+from ferrule.runtime.paths import default_store
 from ferrule.sessions import Sessions, copy_session
 from ferrule.stores import open_store
 from ferrule.terminal import Screen
 from ferrule.terminal.calls import Line, describe_call, rewind_lines
-from ferrule.text import one_line, printable
+from ferrule.text.safe import one_line, printable
 
 
 def _open(store: str | None) -> Sessions:

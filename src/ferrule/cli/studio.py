@@ -13,8 +13,8 @@ from ferrule.cli.chat.project import default_tools
 from ferrule.cli.options import AgentFlags, agent_options, store_option
 from ferrule.cli.workflow import import_nodes, nodes_option
 from ferrule.errors import ConfigError
-from ferrule.paths import default_store
-from ferrule.text import printable
+from ferrule.runtime.paths import default_store
+from ferrule.text.safe import printable
 
 HOST = "127.0.0.1"
 USUAL_PORT = 7707

@@ -12,7 +12,7 @@ import click
 from ferrule.cli.options import AgentFlags
 from ferrule.cli.serve import _load_agents, _load_workflows, _workflow_model, hosting_options
 from ferrule.errors import ConfigError
-from ferrule.paths import default_store
+from ferrule.runtime.paths import default_store
 from ferrule.stores import open_store
 
 if TYPE_CHECKING:

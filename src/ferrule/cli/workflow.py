@@ -23,12 +23,12 @@ from ferrule.graph.codec import to_json
 from ferrule.graph.plan import GraphSpec
 from ferrule.journal.graph_records import GraphStarted, NodeFinished, Question
 from ferrule.journal.store import latest_start, new_id
-from ferrule.paths import default_store
+from ferrule.runtime.paths import default_store
 from ferrule.runtime.streams import Stream
 from ferrule.sessions import Sessions
 from ferrule.terminal import Screen
 from ferrule.terminal.calls import question_lines
-from ferrule.text import printable, storable
+from ferrule.text.safe import printable, storable
 from ferrule.workflow import Problem, Workflow, WorkflowResult, example_files, node_types
 
 nodes_option = click.option(

@@ -8,7 +8,7 @@ import msgspec
 
 from ferrule.codecs.wire import ANY_JSON, LENIENT_JSON, Json, decode, encode, new_id
 from ferrule.messages import ToolCall
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 
 CUT_OFF = (
     "Your output was cut off before this call's arguments ended, so the call did not run. "

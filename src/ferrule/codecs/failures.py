@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ferrule.codecs.wire import ANY_JSON, decode, encode
-from ferrule.protected import redact
-from ferrule.text import one_line, printable
+from ferrule.runtime.protected import redact
+from ferrule.text.safe import one_line, printable
 
 _OVERFLOW = (
     "context_length_exceeded|exceeds the context window|maximum context length|prompt (is )?too long"

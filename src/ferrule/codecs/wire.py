@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ferrule.messages import Media
-from ferrule.text import storable
+from ferrule.text.safe import storable
 
 T = TypeVar("T")
 

@@ -22,9 +22,9 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from ferrule.messages import AnyMessage, Media
-from ferrule.protected import redact
-from ferrule.text import storable
-from ferrule.tools.result import to_text
+from ferrule.runtime.protected import redact
+from ferrule.text.safe import storable
+from ferrule.text.values import to_text
 from ferrule.usage import Usage
 
 

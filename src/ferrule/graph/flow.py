@@ -16,7 +16,7 @@ from ferrule.graph.joins import Joins
 from ferrule.graph.plan import Outcome, Route, Target, Update
 from ferrule.graph.progress import Task
 from ferrule.graph.schema import StateSchema
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.tools.context import RunContext
 
 if TYPE_CHECKING:

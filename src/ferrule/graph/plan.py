@@ -12,7 +12,7 @@ from ferrule.graph.codec import Codec
 from ferrule.journal.graph_records import Question
 from ferrule.journal.store import Store
 from ferrule.protocols import Model
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.usage import Usage
 
 if TYPE_CHECKING:

@@ -18,9 +18,9 @@ from ferrule.graph.visit import Visit
 from ferrule.journal import graph_records as g
 from ferrule.journal.store import Journal, new_id
 from ferrule.loop.lifecycle import Lifecycle
-from ferrule.protected import redact
+from ferrule.runtime.protected import redact
 from ferrule.stores.memory import MemoryStore
-from ferrule.text import clip, storable
+from ferrule.text.safe import clip, storable
 
 _MAX_ERROR_CHARS = 4000
 _STEPS_BETWEEN_YIELDS = 64

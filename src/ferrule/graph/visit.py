@@ -14,9 +14,9 @@ from ferrule.graph.plan import Paused
 from ferrule.journal.graph_records import Question
 from ferrule.journal.store import child_session
 from ferrule.loop.decisions import nested_decisions
-from ferrule.text import storable
+from ferrule.text.safe import storable
+from ferrule.text.values import to_text
 from ferrule.tools.context import Cleanup, RunContext
-from ferrule.tools.result import to_text
 from ferrule.usage import Usage
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from ferrule.journal.base import Reason as Reason
 from ferrule.journal.base import Record as Record
 from ferrule.journal.graph_records import GraphRecord
 from ferrule.messages import AIMessage, AnyMessage, ToolMessage
-from ferrule.protected import redact
+from ferrule.runtime.protected import redact
 from ferrule.usage import Usage
 
 Status: TypeAlias = Literal["completed", "paused", "limited", "failed", "cancelled"]

@@ -13,7 +13,7 @@ from ferrule.events import Emit, ignore
 from ferrule.journal.graph_records import GraphStarted
 from ferrule.journal.records import AnyRecord, Rewound, RunEnded, RunStarted
 from ferrule.runtime.streams import wait_for_abandoned
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 
 MAX_SESSION_NAME = 200
 CHILD_MARK = "~"

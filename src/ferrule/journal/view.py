@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ferrule.journal.records import Compacted
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
-from ferrule.text import clip
+from ferrule.text.safe import clip
 
 READ_RESULT = "read_result"
 _MEDIA_TOKENS = 1500

@@ -25,9 +25,9 @@ from ferrule.loop.decisions import decision_records, missing_tool
 from ferrule.loop.paging import paging_hint
 from ferrule.loop.run import Run
 from ferrule.messages import ToolCall
-from ferrule.protected import redact
 from ferrule.runtime.blocking import on_callers_thread
-from ferrule.text import clip, storable
+from ferrule.runtime.protected import redact
+from ferrule.text.safe import clip, storable
 from ferrule.tools.approval import NamedRule
 from ferrule.tools.base import Arguments, RunInterrupt, Tool
 from ferrule.tools.result import MAX_RESULT_CHARS, ToolResult, to_failure, to_result

@@ -20,7 +20,7 @@ from ferrule.journal.view import cleared, compacted_view, text_tokens, tokens
 from ferrule.loop.run import Run
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
 from ferrule.protocols import Request
-from ferrule.text import clip
+from ferrule.text.safe import clip
 from ferrule.usage import Usage
 
 FULL = 0.8

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from ferrule.errors import ConfigError, ToolError
 from ferrule.journal.records import Decided
 from ferrule.journal.state import State
-from ferrule.text import storable
+from ferrule.text.safe import storable
 from ferrule.tools.base import Tool
 
 

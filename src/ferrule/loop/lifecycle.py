@@ -9,8 +9,8 @@ from typing import Protocol, Self
 from ferrule.errors import FerruleError, LimitReached, StoreError, warn
 from ferrule.journal.records import RunEnded, Status
 from ferrule.journal.store import CHILD_MARK, Journal
-from ferrule.protected import redact
-from ferrule.text import one_line, storable
+from ferrule.runtime.protected import redact
+from ferrule.text.safe import one_line, storable
 from ferrule.tools.context import Cleanup
 
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from ferrule.errors import ConfigError
 from ferrule.messages import AnyMessage, HumanMessage, Media, MessageLike, to_messages
-from ferrule.text import storable
-from ferrule.tools.result import to_text
+from ferrule.text.safe import storable
+from ferrule.text.values import to_text
 
 
 @dataclass(frozen=True, init=False)
@@ -87,7 +87,7 @@ def _with_context(text: str, context: PromptContext) -> str:
     if isinstance(context, Mapping):
         used: set[str] = set()
         if "{{" in text or "{%" in text:
-            from ferrule.templates import fill
+            from ferrule.text.templates import fill
 
             text, used = fill(text, context)
         context = "\n".join(f"{key}: {to_text(value)}" for key, value in context.items() if key not in used)

@@ -15,7 +15,7 @@ from ferrule.loop import compaction
 from ferrule.loop.run import Run
 from ferrule.messages import AIMessage, ToolCall
 from ferrule.protocols import Request
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 
 MAX_OVERFLOWS = 8
 _REJECTED = (400, 413, 415, 422)

@@ -22,7 +22,7 @@ from ferrule.loop.paging import result_reader
 from ferrule.loop.setup import Config, RunSpec
 from ferrule.messages import AIMessage, SystemMessage
 from ferrule.protocols import Request, ToolSpec
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.tools.approval import NamedRule, Rule
 from ferrule.tools.context import RunContext
 from ferrule.tools.toolkit import ToolSet

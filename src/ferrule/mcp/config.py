@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from ferrule.datafile import DataFile, read_datafile
 from ferrule.errors import ConfigError, suggest
 from ferrule.mcp.endpoints import protect_if_secret
+from ferrule.text.datafile import DataFile, read_datafile
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from ferrule.errors import ConfigError
-from ferrule.protected import protect_key
+from ferrule.runtime.protected import protect_key
 from ferrule.sandbox.environment import is_secret
 
 MAX_MESSAGE_BYTES = 48 * 1024 * 1024

@@ -18,8 +18,8 @@ from ferrule import __version__
 from ferrule.errors import ConfigError, ToolError
 from ferrule.mcp.endpoints import Address, Program
 from ferrule.mcp.transports import Evidence, over_http, over_stdio
-from ferrule.protected import hide_passwords, redact
-from ferrule.text import clip
+from ferrule.runtime.protected import hide_passwords, redact
+from ferrule.text.safe import clip
 from ferrule.tracing import logger
 
 # Or Python would print a traceback for each transport that we try. Our errors say what went wrong.

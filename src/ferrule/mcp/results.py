@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from ferrule.messages import MAX_MEDIA_BYTES, Media
-from ferrule.tools.result import ToolResult, to_text
+from ferrule.text.values import to_text
+from ferrule.tools.result import ToolResult
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult

@@ -15,7 +15,7 @@ from ferrule import __version__
 from ferrule.journal.records import Pending
 from ferrule.mcp.calls import ServedAgent, ServedTools, Steps, next_step
 from ferrule.mcp.results import write_result
-from ferrule.text import printable
+from ferrule.text.safe import printable
 from ferrule.tools.base import Tool
 from ferrule.tools.result import ToolResult, to_result
 

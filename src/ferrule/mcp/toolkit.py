@@ -14,7 +14,7 @@ from ferrule.mcp.connection import Connection
 from ferrule.mcp.endpoints import address, program
 from ferrule.mcp.results import read_result
 from ferrule.runtime.blocking import run_blocking
-from ferrule.text import clip, one_line, storable
+from ferrule.text.safe import clip, one_line, storable
 from ferrule.toolkits.settings import require_positive
 from ferrule.tools.base import EFFECTS, Tool
 from ferrule.tools.result import MAX_RESULT_CHARS, ToolResult

@@ -24,10 +24,10 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCMessage, jsonrpc_message_adapter
 
 from ferrule.mcp.endpoints import MAX_MESSAGE_BYTES, TOO_LARGE, Address, Program
-from ferrule.protected import redact
+from ferrule.runtime.protected import redact
 from ferrule.sandbox.environment import child_environment
 from ferrule.sandbox.process import Launch, under_keeper
-from ferrule.text import storable
+from ferrule.text.safe import storable
 
 _KEPT_BYTES = 32 * 1024  # More than is shown, so that a key is redacted whole.
 _SHOWN_CHARS = 2000

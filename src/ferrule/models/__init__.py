@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ferrule._lazy import lazy_exports
+from ferrule.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from ferrule.models.anthropic import Anthropic

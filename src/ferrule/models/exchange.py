@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 
-from ferrule import net
 from ferrule.codecs.base import Reader
 from ferrule.codecs.failures import Failure, Unreachable, read_failure
 from ferrule.events import Emit
 from ferrule.messages import AIMessage
+from ferrule.runtime import net
 
 _MAX_ERROR_BYTES = 64 * 1024
 _LINGER_SECONDS = 0.5

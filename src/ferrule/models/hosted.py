@@ -22,8 +22,8 @@ from ferrule.models.base import ChatModel
 from ferrule.models.presets import PRESETS, Preset, preset_at
 from ferrule.models.settings import Settings, check_setting
 from ferrule.models.windows import context_window
-from ferrule.protected import protect_key
 from ferrule.protocols import Request
+from ferrule.runtime.protected import protect_key
 
 TIMEOUT_SECONDS = 600
 MAX_RETRIES = 2

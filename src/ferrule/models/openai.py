@@ -12,7 +12,7 @@ from ferrule.errors import ConfigError
 from ferrule.models.hosted import HostedModel, under
 from ferrule.models.presets import PRESETS, Preset
 from ferrule.models.settings import Settings
-from ferrule.protected import protect_key
+from ferrule.runtime.protected import protect_key
 from ferrule.runtime.threads import in_thread
 
 

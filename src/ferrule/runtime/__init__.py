@@ -1,1 +1,1 @@
-"""How coroutines meet blocking code: the background loop, worker threads and streams."""
+"""The process around a run: event loops, threads, streams, connections, folders and keys."""

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from ferrule.protected import redact
+from ferrule.runtime.protected import redact
 
 _SECRET_NAME = re.compile(
     r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|CONNECTION_?STRING|WEBHOOK|AUTHORIZATION|_HEADERS$"

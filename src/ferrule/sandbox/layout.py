@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from ferrule.protected import protected_files
+from ferrule.runtime.protected import protected_files
 from ferrule.sandbox.pythons import real
 
 Access: TypeAlias = Literal["write", "read", "hidden"]

@@ -3,8 +3,8 @@
 import codecs
 from dataclasses import dataclass
 
-from ferrule.protected import redact
-from ferrule.text import storable
+from ferrule.runtime.protected import redact
+from ferrule.text.safe import storable
 
 KEPT_BYTES = 512 * 1024
 """Of each end. Far more than is shown, so that a filter has text to search and keys are redacted whole."""

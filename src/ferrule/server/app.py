@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 from ferrule import __version__
 from ferrule.agent import Agent
 from ferrule.errors import ConfigError, StoreError
-from ferrule.paths import default_store
+from ferrule.runtime.paths import default_store
 from ferrule.runtime.threads import in_thread
 from ferrule.server import chat, routes
 from ferrule.server.bodies import Error, ResumeRequest, WorkflowRequest

@@ -14,7 +14,7 @@ from ferrule.events import Event, TextDelta
 from ferrule.journal.records import AnyRecord, Record, RunEnded
 from ferrule.journal.store import Claim, SessionInfo, Store, busy, new_id
 from ferrule.server.wire import to_json
-from ferrule.text import storable
+from ferrule.text.safe import storable
 
 MAX_LIVE_BYTES = 512 * 1024
 _OVERHEAD_BYTES = 200

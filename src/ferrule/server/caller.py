@@ -22,7 +22,7 @@ from ferrule.server.problems import no_session, to_problem
 from ferrule.server.runs import Runs
 from ferrule.server.summary import start_of
 from ferrule.server.wire import KEEP_ALIVE, sse, to_json
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 
 _DIGEST_CHARS = 32
 

@@ -22,7 +22,7 @@ from ferrule.server.attempt import Attempt, wait
 from ferrule.server.problems import Problem
 from ferrule.server.runs import Runs
 from ferrule.server.wire import to_json
-from ferrule.text import storable
+from ferrule.text.safe import storable
 
 POLL_SECONDS = 0.2
 _PROBE_SECONDS = 2

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ferrule.server.problems import Problem
 from ferrule.server.settings import Access, Limits, is_loopback
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 
 MAX_JSON_DEPTH = 64
 MAX_UPLOAD_SECONDS = 300

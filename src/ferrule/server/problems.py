@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from ferrule.errors import ConfigError, FerruleError, SessionBusy, SessionNotFound, StoreError
-from ferrule.protected import hide_passwords, redact
-from ferrule.text import one_line
+from ferrule.runtime.protected import hide_passwords, redact
+from ferrule.text.safe import one_line
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _STATUSES = (

@@ -23,7 +23,7 @@ from ferrule.server.problems import Problem
 from ferrule.server.summary import find_start, start_of
 from ferrule.server.wire import public
 from ferrule.sessions import Sessions
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.workflow import Workflow, node_types
 
 MAX_PAGE = 1000

@@ -12,13 +12,13 @@ from typing import Any
 from ferrule.errors import FerruleError, SessionBusy, StoreError, suggest
 from ferrule.journal.records import AnyRecord, RunEnded
 from ferrule.journal.store import Store, busy, status_of
-from ferrule.protected import redact
+from ferrule.runtime.protected import redact
 from ferrule.server.attempt import Attempt
 from ferrule.server.jobs import Job, Kind, Runner
 from ferrule.server.problems import Problem, no_session
 from ferrule.server.settings import Limits
 from ferrule.server.summary import Start, find_start, start_of, summarise, through_run
-from ferrule.text import printable
+from ferrule.text.safe import printable
 
 logger = logging.getLogger("ferrule.server")
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 
 from ferrule.errors import ConfigError
-from ferrule.protected import protect_key
+from ferrule.runtime.protected import protect_key
 
 
 def _keys_from_environment() -> list[str]:

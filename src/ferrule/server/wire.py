@@ -8,8 +8,8 @@ from ferrule.events import Event
 from ferrule.graph import codec
 from ferrule.journal.graph_records import GraphStarted, NodeFinished
 from ferrule.messages import AIMessage, AnyMessage, Media
-from ferrule.protected import redact
-from ferrule.text import storable
+from ferrule.runtime.protected import redact
+from ferrule.text.safe import storable
 from ferrule.usage import Usage
 
 # Bulky, or the server's own business.

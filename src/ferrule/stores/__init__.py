@@ -4,9 +4,9 @@ import os
 import re
 from typing import TYPE_CHECKING, TypeAlias
 
-from ferrule._lazy import lazy_exports
 from ferrule.errors import ConfigError
 from ferrule.journal.store import Claim, SessionInfo, Store
+from ferrule.runtime.lazy import lazy_exports
 from ferrule.stores.memory import MemoryStore
 
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from typing import Any
 from ferrule.errors import ConfigError, SessionBusy, StoreError, needs_extra
 from ferrule.journal.records import AnyRecord, decode_record, encode_record
 from ferrule.journal.store import CHILD_MARK, SessionInfo, busy, moved, status_of, title_of
-from ferrule.protected import redact
-from ferrule.text import storable
+from ferrule.runtime.protected import redact
+from ferrule.text.safe import storable
 
 with needs_extra("postgres", "The Postgres store"):
     from ferrule.stores.postgres_pool import Pool, describe, keep_running, read_url, submit

@@ -17,11 +17,11 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from ferrule.errors import ConfigError, StoreError
-from ferrule.protected import protect_key, redact
 from ferrule.runtime.loops import LoopThread
+from ferrule.runtime.protected import protect_key, redact
 from ferrule.runtime.threads import settle
 from ferrule.stores.postgres_schema import prepare
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 
 T = TypeVar("T")
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]

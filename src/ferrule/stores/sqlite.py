@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from ferrule.errors import StoreError
 from ferrule.journal.records import AnyRecord, decode_record, encode_record
 from ferrule.journal.store import CHILD_MARK, SessionInfo, busy, moved, status_of, title_of
-from ferrule.protected import protect_file, redact
+from ferrule.runtime.protected import protect_file, redact
 from ferrule.stores import locks
 from ferrule.stores.sqlite_file import SqliteFile, store_error
 

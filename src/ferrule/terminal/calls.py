@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from ferrule.journal.records import Pending
 from ferrule.messages import ToolMessage
 from ferrule.sessions import Rewind
-from ferrule.text import one_line, printable
+from ferrule.text.safe import one_line, printable
 
 Line: TypeAlias = tuple[str, str]
 """Text and its style."""

@@ -16,7 +16,7 @@ from rich.syntax import Syntax
 from rich.table import Table
 
 from ferrule.terminal.waiting import sign_of_life
-from ferrule.text import printable
+from ferrule.text.safe import printable
 
 # With HTML on, text such as List<T> would vanish. So would link definitions, and the addresses of images.
 _parser = (

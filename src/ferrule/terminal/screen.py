@@ -19,7 +19,7 @@ from ferrule.messages import ToolCall
 from ferrule.runtime.streams import Stream
 from ferrule.terminal.calls import Line, call_heading, leaves_sandbox, question_lines, result_lines
 from ferrule.terminal.waiting import Waiting
-from ferrule.text import printable, storable
+from ferrule.text.safe import printable, storable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Unpack
 from pydantic import WithJsonSchema
 
 from ferrule.errors import ToolError
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.tools import Toolkit, tool
 from ferrule.tools.toolkit import ToolkitOptions
 

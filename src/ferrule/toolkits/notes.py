@@ -11,10 +11,10 @@ from typing import Annotated, Any, Unpack
 from pydantic import Field
 
 from ferrule.errors import ConfigError, StoreError, ToolError
-from ferrule.paths import data_folder
-from ferrule.protected import protect_file, redact
+from ferrule.runtime.paths import data_folder
+from ferrule.runtime.protected import protect_file, redact
 from ferrule.stores.sqlite_file import LOCK_WAIT_SECONDS, store_error
-from ferrule.text import storable
+from ferrule.text.safe import storable
 from ferrule.toolkits.ranking import Index
 from ferrule.tools import RunContext, Toolkit, tool
 from ferrule.tools.toolkit import ToolkitOptions

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias, Unpack
 from pydantic import Field
 
 from ferrule.errors import ConfigError, ToolError, needs_extra, suggest
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.toolkits.settings import require_positive
 from ferrule.tools import Tool, Toolkit, tool
 from ferrule.tools.toolkit import ToolkitOptions

@@ -8,12 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Unpack
 
-from ferrule.datafile import DataFile, parse_datafile
-from ferrule.encoding import decode_text, detect_encoding
 from ferrule.errors import ConfigError, ToolError, suggest
 from ferrule.messages import Media
-from ferrule.protected import is_protected_file
-from ferrule.text import one_line
+from ferrule.runtime.protected import is_protected_file
+from ferrule.text.datafile import DataFile, parse_datafile
+from ferrule.text.encoding import decode_text, detect_encoding
+from ferrule.text.safe import one_line
 from ferrule.tools import Toolkit, tool
 from ferrule.tools.toolkit import ToolkitOptions
 from ferrule.tracing import logger

@@ -16,7 +16,7 @@ from ferrule.loop.teams import Handoff
 from ferrule.messages import AIMessage, AnyMessage, ToolMessage
 from ferrule.protocols import Request
 from ferrule.runtime.threads import in_thread
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.toolkits.ranking import Index
 from ferrule.toolkits.settings import require_positive
 from ferrule.tools import RunContext, Tool, Toolkit

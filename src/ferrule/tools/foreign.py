@@ -8,9 +8,10 @@ from typing import Any
 
 from ferrule.errors import ConfigError
 from ferrule.messages import Media
+from ferrule.text.values import to_text
 from ferrule.tools.base import Arguments, Tool
 from ferrule.tools.context import RunContext
-from ferrule.tools.result import ToolResult, to_text
+from ferrule.tools.result import ToolResult
 from ferrule.tools.schema import tidy
 from ferrule.tools.toolkit import Toolkit
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import msgspec
 
 from ferrule.errors import ConfigError
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 
 if TYPE_CHECKING:
     from pydantic import ValidationError

@@ -18,7 +18,7 @@ from ferrule.journal.graph_records import GraphStarted, NodeFailed, NodeStarted
 from ferrule.journal.records import AnyRecord, CallStarted, RunEnded, Status
 from ferrule.journal.store import Claim, Store, status_of
 from ferrule.protocols import Model
-from ferrule.text import one_line, storable
+from ferrule.text.safe import one_line, storable
 from ferrule.worker.targets import Target
 from ferrule.workflow import Workflow, node_types
 

@@ -17,9 +17,9 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from ferrule.errors import ConfigError, StoreError
-from ferrule.protected import protect_key, redact
 from ferrule.runtime.loops import LoopThread
-from ferrule.text import one_line
+from ferrule.runtime.protected import protect_key, redact
+from ferrule.text.safe import one_line
 from ferrule.worker.definition import WAKE, WORKFLOW, Ticket
 
 TASK_QUEUE = "ferrule"

@@ -15,11 +15,11 @@ from temporalio.client import Client
 
 from ferrule.errors import ConfigError, FerruleError
 from ferrule.models import resolve_model
-from ferrule.protected import redact
 from ferrule.protocols import Model
 from ferrule.runtime.loops import LoopThread
+from ferrule.runtime.protected import redact
 from ferrule.runtime.threads import settle
-from ferrule.text import printable
+from ferrule.text.safe import printable
 from ferrule.worker.attempt import Attempt, HandedBack, describe, is_passing, logger
 from ferrule.worker.definition import ACTIVITY, SessionWorkflow, Ticket
 from ferrule.worker.link import TASK_QUEUE, Link

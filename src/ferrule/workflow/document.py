@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ferrule.datafile import DataFile, parse_datafile
 from ferrule.errors import ConfigError, suggest
 from ferrule.graph.plan import check_node_name
-from ferrule.text import one_line
+from ferrule.text.datafile import DataFile, parse_datafile
+from ferrule.text.safe import one_line
 from ferrule.workflow.registry import node_types, type_name
 from ferrule.workflow.secrets import find_secret
 

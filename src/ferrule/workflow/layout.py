@@ -8,7 +8,7 @@ from typing import Any
 
 from ferrule.errors import ConfigError, suggest
 from ferrule.graph.joins import depth_first
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.workflow.document import Document, Problem
 from ferrule.workflow.nodes.logic import COLLECT, FOR_EACH
 from ferrule.workflow.ports import Port, can_connect

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_ar
 
 from ferrule.errors import ConfigError
 from ferrule.graph.codec import to_json
-from ferrule.tools.result import to_text
+from ferrule.text.values import to_text
 from ferrule.tools.schema import pydantic_problems, tidy
 from ferrule.tools.typeddicts import portable
 

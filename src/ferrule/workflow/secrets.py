@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ferrule.agentfile.secrets import KNOWN_KEY
-from ferrule.protected import hide_passwords, redact
+from ferrule.runtime.protected import hide_passwords, redact
 
 _URL_PASSWORD = re.compile(r"://[^/@:\s]{0,200}:[^/@\s]{1,200}@")
 _SECRET_NAME = re.compile(r"(?i)(?:^|[-_])(?:api[-_]?key|token|secret|password|authorization|cookie)$")

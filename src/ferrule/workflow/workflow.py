@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from ferrule.datafile import read_datafile
 from ferrule.errors import ConfigError, FerruleError, suggest
 from ferrule.events import Emit, ignore
 from ferrule.graph.codec import Codec
@@ -23,6 +22,7 @@ from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.streams import AsyncStream, Stream
 from ferrule.runtime.threads import in_thread
 from ferrule.stores import StoreLike, open_store
+from ferrule.text.datafile import read_datafile
 from ferrule.workflow.document import (
     Document,
     NodeSpec,

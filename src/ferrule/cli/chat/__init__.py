@@ -15,10 +15,10 @@ from ferrule.cli.outcome import is_attended
 from ferrule.errors import ConfigError
 from ferrule.journal.records import RunStarted
 from ferrule.journal.store import Store, check_session_name, new_id
-from ferrule.paths import default_store
 from ferrule.runtime.blocking import run_blocking
+from ferrule.runtime.paths import default_store
 from ferrule.stores import open_store
-from ferrule.text import printable
+from ferrule.text.safe import printable
 
 MAX_SESSIONS_SEARCHED = 1000
 

@@ -18,10 +18,10 @@ from ferrule.journal.store import new_id
 from ferrule.loop.setup import RunSpec
 from ferrule.messages import AIMessage, HumanMessage
 from ferrule.models.presets import PRESETS, resolve_model
-from ferrule.protected import hide_passwords, redact
 from ferrule.runtime.blocking import run_blocking
+from ferrule.runtime.protected import hide_passwords, redact
 from ferrule.terminal.calls import fit, question_lines, rewind_lines
-from ferrule.text import clip, one_line, printable
+from ferrule.text.safe import clip, one_line, printable
 from ferrule.tools.toolkit import ToolSet
 from ferrule.usage import Usage
 

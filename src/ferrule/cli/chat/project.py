@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ferrule.agent import Agent
 from ferrule.cli.options import parse_tools
-from ferrule.encoding import decode_text
 from ferrule.errors import ConfigError
+from ferrule.text.encoding import decode_text
 from ferrule.toolkits.skills import DEFAULT_FOLDERS
 
 MAX_AGENTS_MD_BYTES = 32 * 1024

@@ -15,12 +15,12 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from ferrule.agentfile.secrets import KNOWN_KEY
 from ferrule.cli.options import MAX_INPUT_BYTES
-from ferrule.encoding import UTF8, detect_encoding
 from ferrule.errors import ConfigError
 from ferrule.models.presets import PRESETS
-from ferrule.paths import data_folder
-from ferrule.protected import hide_passwords, protect_key, redact
-from ferrule.text import storable
+from ferrule.runtime.paths import data_folder
+from ferrule.runtime.protected import hide_passwords, protect_key, redact
+from ferrule.text.encoding import UTF8, detect_encoding
+from ferrule.text.safe import storable
 
 MAX_HISTORY_ENTRIES = 1000
 MAX_HISTORY_ENTRY_CHARS = 10_000

@@ -9,14 +9,14 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from ferrule import net
 from ferrule.errors import ContextOverflow, ModelError
 from ferrule.events import Emit, TextDelta
 from ferrule.messages import Finish
 from ferrule.models.local import prefixes
 from ferrule.models.local.process import Process
+from ferrule.runtime import net
 from ferrule.runtime.threads import in_thread
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.usage import Usage
 
 Turns = list[dict[str, Any]]

@@ -13,8 +13,8 @@ from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from ferrule.errors import ModelError
-from ferrule.protected import redact
-from ferrule.text import one_line
+from ferrule.runtime.protected import redact
+from ferrule.text.safe import one_line
 
 REFUSALS = (401, 403, 404)
 MAX_STALLS = 3

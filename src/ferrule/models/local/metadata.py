@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrule.errors import ConfigError
-from ferrule.text import storable
+from ferrule.text.safe import storable
 
 _SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9

@@ -18,8 +18,8 @@ from pathlib import Path
 from ferrule.errors import ModelError, needs_extra
 from ferrule.models.local.metadata import read_metadata
 from ferrule.models.local.weights import cache_folder, locate
-from ferrule.protected import protect_key
-from ferrule.text import one_line
+from ferrule.runtime.protected import protect_key
+from ferrule.text.safe import one_line
 
 DEFAULT_WINDOW = 8192
 # What Python and the GPU drivers need. The user's keys stay behind.

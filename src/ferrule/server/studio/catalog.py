@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import aiohttp
 from fastapi import APIRouter
 
-from ferrule import net
 from ferrule.agent import Agent
 from ferrule.models.presets import PRESETS, Preset
+from ferrule.runtime import net
 from ferrule.runtime.threads import in_thread
 from ferrule.server.studio.state import InStudio
 from ferrule.toolkits import SkillTools

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from ferrule.datafile import MAX_BYTES
-from ferrule.encoding import decode_text
 from ferrule.errors import ConfigError
 from ferrule.server.problems import Problem
-from ferrule.text import one_line
+from ferrule.text.datafile import MAX_BYTES
+from ferrule.text.encoding import decode_text
+from ferrule.text.safe import one_line
 from ferrule.workflow import Workflow
 
 SUFFIXES = (".json", ".yaml", ".yml")

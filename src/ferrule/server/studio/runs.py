@@ -19,7 +19,7 @@ from ferrule.server.problems import Problem
 from ferrule.server.studio.files import Draft
 from ferrule.server.studio.state import InStudio, Studio
 from ferrule.server.summary import Start, start_of
-from ferrule.text import storable
+from ferrule.text.safe import storable
 from ferrule.workflow import Workflow, WorkflowError
 
 router = APIRouter(prefix="/studio")

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from ferrule.encoding import Encoding
+from ferrule.text.encoding import Encoding
 from ferrule.toolkits.files.disk import Splice, read_span, size_of, spliced
 from ferrule.toolkits.files.matching import LINE_END
 

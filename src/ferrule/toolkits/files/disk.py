@@ -10,8 +10,8 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
-from ferrule.encoding import Encoding
-from ferrule.protected import is_protected_file, protected_files
+from ferrule.runtime.protected import is_protected_file, protected_files
+from ferrule.text.encoding import Encoding
 
 CHUNK = 1 << 16
 # No following of a link swapped in since the path was checked, and no waiting on a pipe.

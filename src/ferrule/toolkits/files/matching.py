@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from ferrule.encoding import Encoding
+from ferrule.text.encoding import Encoding
 from ferrule.toolkits.files.disk import CHUNK, as_text
 
 LINE_END = re.compile(r"\r\n|\r|\n")

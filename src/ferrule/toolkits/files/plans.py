@@ -9,9 +9,9 @@ from functools import lru_cache
 from itertools import islice
 from typing import IO
 
-from ferrule.encoding import UTF8, Encoding, detect_file_encoding
 from ferrule.errors import ToolError
-from ferrule.protected import redact
+from ferrule.runtime.protected import redact
+from ferrule.text.encoding import UTF8, Encoding, detect_file_encoding
 from ferrule.toolkits.files.diff import WINDOW_BYTES, diff_splices, diff_text, shared_length
 from ferrule.toolkits.files.disk import Splice, read_span, size_of
 from ferrule.toolkits.files.matching import LINE_END, find_matches, lossless, nearest_text, usual_line_end

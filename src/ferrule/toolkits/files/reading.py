@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from typing import IO
 
-from ferrule.encoding import Encoding, detect_file_encoding
 from ferrule.errors import ToolError
+from ferrule.text.encoding import Encoding, detect_file_encoding
 from ferrule.toolkits.files.disk import CHUNK, as_text, size_of
 
 # Leaves room under the cap on results for a note that says how to go on.

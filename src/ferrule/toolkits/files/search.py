@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from ferrule.errors import ToolError
-from ferrule.protected import is_protected_file
+from ferrule.runtime.protected import is_protected_file
 from ferrule.runtime.threads import in_thread
 from ferrule.toolkits.files.paths import Scope, explained
 from ferrule.toolkits.files.reading import PAGE_CHARS

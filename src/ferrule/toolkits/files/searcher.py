@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from itertools import compress, count
 from typing import IO, Any, TypeAlias
 
-from ferrule.encoding import detect_file_encoding
+from ferrule.text.encoding import detect_file_encoding
 from ferrule.toolkits.files.disk import CHUNK, as_text, open_file, size_of
 from ferrule.toolkits.files.paths import is_within, shown
 from ferrule.toolkits.files.walking import Glob, walk

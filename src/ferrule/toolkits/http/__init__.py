@@ -10,7 +10,7 @@ from pydantic import Field
 
 from ferrule.errors import ToolError
 from ferrule.runtime.threads import in_thread
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.toolkits.http.client import Body, fetch
 from ferrule.toolkits.http.content import read_body
 from ferrule.toolkits.http.guard import Guard, Headers, read_url

@@ -7,9 +7,9 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from ferrule import net
 from ferrule.errors import ToolError
-from ferrule.text import one_line
+from ferrule.runtime import net
+from ferrule.text.safe import one_line
 from ferrule.toolkits.http.guard import Guard, not_public, read_url
 
 MAX_REDIRECTS = 10

@@ -5,7 +5,7 @@ import re
 
 import webencodings  # type: ignore[import-untyped]
 
-from ferrule.encoding import decode_text, detect_encoding
+from ferrule.text.encoding import decode_text, detect_encoding
 from ferrule.toolkits.http.client import Reply
 
 _DECLARATION_BYTES = 64 * 1024

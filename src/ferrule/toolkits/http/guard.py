@@ -12,8 +12,8 @@ from urllib.parse import quote, quote_plus
 from yarl import URL
 
 from ferrule.errors import ConfigError, ToolError
-from ferrule.protected import protect_key, redact
-from ferrule.text import one_line
+from ferrule.runtime.protected import protect_key, redact
+from ferrule.text.safe import one_line
 
 MAX_URL_CHARS = 16_000
 

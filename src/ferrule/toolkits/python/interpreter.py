@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 import msgspec
 
-from ferrule.protected import redact
+from ferrule.runtime.protected import redact
 from ferrule.sandbox.output import Captured
 from ferrule.sandbox.process import Process
 from ferrule.sandbox.result import CommandResult, report
 from ferrule.sandbox.workspace import Workspace
-from ferrule.text import clip, one_line, storable
+from ferrule.text.safe import clip, one_line, storable
 
 MAX_VALUE_CHARS = 12_000
 _MAX_REPLY_BYTES = 2_000_000

@@ -9,7 +9,7 @@ from functools import partial
 
 from ferrule.errors import ToolError
 from ferrule.sandbox.process import Process
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.tools.context import RunContext
 
 MAX_RUNNING_PER_SESSION = 32

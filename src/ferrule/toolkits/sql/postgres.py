@@ -13,7 +13,7 @@ from psycopg.postgres import types
 
 from ferrule.errors import ToolError
 from ferrule.stores.postgres_pool import read_url
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.toolkits.sql.rows import Parameters, Rows, Scalar
 
 Cursor = psycopg.AsyncRawCursor[tuple[Any, ...]]

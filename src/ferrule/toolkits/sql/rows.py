@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from ferrule.protected import redact
-from ferrule.tools.result import MAX_RESULT_CHARS, to_text
+from ferrule.runtime.protected import redact
+from ferrule.text.values import to_text
+from ferrule.tools.result import MAX_RESULT_CHARS
 
 Scalar: TypeAlias = str | int | float | bool | None
 Parameters: TypeAlias = Sequence[Scalar] | Mapping[str, Scalar]

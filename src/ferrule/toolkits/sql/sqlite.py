@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ferrule.errors import ConfigError, ToolError
-from ferrule.protected import is_protected_file
+from ferrule.runtime.protected import is_protected_file
 from ferrule.runtime.threads import in_thread
 from ferrule.toolkits.sql.rows import Parameters, Rows
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from ferrule.errors import ConfigError, suggest
 from ferrule.graph.codec import to_json
-from ferrule.text import one_line
+from ferrule.text.safe import one_line
 from ferrule.workflow.ports import PortOptions
 from ferrule.workflow.registry import Check, built_in
 
@@ -66,7 +66,7 @@ def text_template(
     values: Dictionaries = (),  # type: ignore[assignment]
 ) -> str:
     """Text with its placeholders filled in from dictionaries."""
-    from ferrule.templates import fill
+    from ferrule.text.templates import fill
 
     return fill(template, merge_pairs(values))[0]
 

@@ -3,8 +3,8 @@
 from typing import Annotated, Any, Literal, TypedDict
 
 from ferrule.errors import ConfigError
-from ferrule.text import one_line
-from ferrule.tools.result import to_text
+from ferrule.text.safe import one_line
+from ferrule.text.values import to_text
 from ferrule.workflow.ports import PortOptions
 from ferrule.workflow.registry import built_in
 

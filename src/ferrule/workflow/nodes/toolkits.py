@@ -8,8 +8,8 @@ from inspect import Parameter
 from typing import Annotated, Any
 
 from ferrule.errors import ConfigError
-from ferrule.protected import protect_key
-from ferrule.text import one_line
+from ferrule.runtime.protected import protect_key
+from ferrule.text.safe import one_line
 from ferrule.toolkits.registry import TOOLKITS, build_toolkit, toolkit_settings
 from ferrule.tools.toolkit import Toolkit
 from ferrule.workflow.ports import NO_DEFAULT, Port, PortOptions

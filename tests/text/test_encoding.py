@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrule.encoding import UTF8, decode_text, detect_encoding, detect_file_encoding
+from ferrule.text.encoding import UTF8, decode_text, detect_encoding, detect_file_encoding
 
 PHRASES = {
     "gbk": "你好|你好，世界|中文|计算平均温度|姓名,年龄,城市|数据库连接配置|用户名不能为空|调用API获取结果|价格：100元"

@@ -5,8 +5,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrule.datafile import MAX_BYTES, parse_datafile, read_datafile
 from ferrule.errors import ConfigError
+from ferrule.text.datafile import MAX_BYTES, parse_datafile, read_datafile
 
 
 @pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp949"])

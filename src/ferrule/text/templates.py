@@ -13,7 +13,7 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, Undefined, me
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ferrule.errors import ConfigError, suggest
-from ferrule.tools.result import to_text
+from ferrule.text.values import to_text
 
 MAX_RENDERED_CHARS = 20_000_000
 MAX_LOOP_STEPS = 100_000

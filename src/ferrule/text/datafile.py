@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ferrule.encoding import decode_text, detect_encoding
 from ferrule.errors import ConfigError
-from ferrule.text import one_line
+from ferrule.text.encoding import decode_text, detect_encoding
+from ferrule.text.safe import one_line
 
 MAX_BYTES = 10 * 1024 * 1024
 MAX_DEPTH = 100
