@@ -43,12 +43,13 @@ class Local(ChatModel):
         check_setting("max_tokens", max_tokens)
         if threads is not None and not (isinstance(threads, int) and 0 < threads <= MAX_THREADS):
             raise ConfigError(f"threads= must be a whole number from 1 to {MAX_THREADS}.")
-        named = os.fspath(id) if id else None
-        self.id = named or default_name()
+        self.requested_id = os.fspath(id) if id else None
+        """None for the default model, whose `id` depends on what the hub serves."""
+        self.id = self.requested_id or default_name()
         self.context_window = context_window or process.DEFAULT_WINDOW
         self.temperature = temperature or 0
         self.max_tokens = max_tokens or DEFAULT_MAX_TOKENS
-        self._engine_settings = named, context_window, threads
+        self._engine_settings = self.requested_id, context_window, threads
 
     async def generate(self, request: Request, emit: Emit) -> AIMessage:
         if any(getattr(message, "media", ()) for message in request.messages):
