@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -29,6 +29,16 @@ store_option = click.option(
     metavar="PATH|URL",
     help="Where sessions are kept. [default: FERRULE_STORE, else your data folder]",
 )
+nodes_option = click.option(
+    "--nodes", metavar="MODULE", multiple=True, help="A Python module or file with your own @node functions."
+)
+
+
+def import_nodes(modules: Sequence[str]) -> None:
+    from ferrule.agentfile import load_module
+
+    for module in modules:
+        load_module(module)
 
 
 def store_hint(store: str | None) -> list[str]:

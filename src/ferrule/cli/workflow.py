@@ -12,9 +12,8 @@ from typing import Any
 
 import click
 
-from ferrule.agentfile import load_module
 from ferrule.cli import EXIT_PAUSED, EXIT_USAGE
-from ferrule.cli.options import enter_folder, store_hint, store_option
+from ferrule.cli.options import enter_folder, import_nodes, nodes_option, store_hint, store_option
 from ferrule.cli.outcome import json_option, print_json, print_table, reported
 from ferrule.cli.resume import read_decisions
 from ferrule.errors import ConfigError
@@ -31,9 +30,6 @@ from ferrule.terminal.calls import question_lines
 from ferrule.text.safe import printable, storable
 from ferrule.workflow import Problem, Workflow, WorkflowResult, example_files, node_types
 
-nodes_option = click.option(
-    "--nodes", metavar="MODULE", multiple=True, help="A Python module or file with your own @node functions."
-)
 _set_option = click.option(
     "--set",
     "settings",
@@ -173,11 +169,6 @@ def examples(copy_to: str | None) -> None:
         else:
             Workflow.load(path).save(target)
             click.echo(printable(f"Wrote {target}"))
-
-
-def import_nodes(modules: Sequence[str]) -> None:
-    for module in modules:
-        load_module(module)
 
 
 def _load(file: str, modules: Sequence[str], store: Any) -> Workflow:
