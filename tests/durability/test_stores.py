@@ -91,6 +91,21 @@ async def test_listing(store):
     assert [info.id for info in await store.sessions(limit=1)] == ["ab1"]
 
 
+async def test_listing_by_status(store):
+    for name, status in [("a1", "paused"), ("a1~1", "paused"), ("b1", "paused"), ("a2", "completed")]:
+        await write(store, name, start(), RunEnded(status))
+    await write(store, "a3", start())
+
+    async def names(*prefix, **filters):
+        return [info.id for info in await store.sessions(*prefix, **filters)]
+
+    assert await names(status="paused") == ["b1", "a1"]
+    assert await names(status="paused", limit=1) == ["b1"]
+    assert await names("a", status="paused", nested=True) == ["a1~1", "a1"]
+    assert await names(status="unfinished") == ["a3"]
+    assert await names(status="failed") == await names(status="") == []
+
+
 async def test_deleting(store):
     await write(store, "s", start())
     await write(store, "other", start())

@@ -62,9 +62,12 @@ class Store(Protocol):
         ...
 
     async def sessions(
-        self, prefix: str = "", *, limit: int | None = None, nested: bool = False
+        self, prefix: str = "", *, status: str | None = None, limit: int | None = None, nested: bool = False
     ) -> list[SessionInfo]:
-        """The latest first. Nested runs' sessions are left out unless `nested` is set."""
+        """Those whose name starts with `prefix` and, if one is given, that have `status`; the latest first.
+
+        Nested runs' sessions are left out unless `nested` is set.
+        """
         ...
 
 

@@ -25,12 +25,14 @@ class MemoryStore:
         return self._journals.get(session, [])[start:]
 
     async def sessions(
-        self, prefix: str = "", *, limit: int | None = None, nested: bool = False
+        self, prefix: str = "", *, status: str | None = None, limit: int | None = None, nested: bool = False
     ) -> list[SessionInfo]:
         found = [
             SessionInfo(name, title_of(log[0]), status_of(log[-1]), len(log), log[0].at, log[-1].at)
             for name, log in self._journals.copy().items()
-            if name.startswith(prefix) and (nested or CHILD_MARK not in name)
+            if name.startswith(prefix)
+            and status in (None, status_of(log[-1]))
+            and (nested or CHILD_MARK not in name)
         ]
         return sorted(found, key=lambda info: -info.updated)[:limit]
 

@@ -138,14 +138,16 @@ class PostgresStore:
         return [decode_record(row[1]) for row in rows]
 
     async def sessions(
-        self, prefix: str = "", *, limit: int | None = None, nested: bool = False
+        self, prefix: str = "", *, status: str | None = None, limit: int | None = None, nested: bool = False
     ) -> list[SessionInfo]:
-        # Two statements, so that each keeps the plan that suits it: by name, or by time.
-        sql = _LIST.format(among="name >= %(low)s AND name < %(high)s AND" if prefix else "")
+        # A statement for each kind of question, so that each keeps the plan that suits it.
+        among = "name >= %(low)s AND name < %(high)s AND " if prefix else ""
+        sql = _LIST.format(among=among if status is None else among + "status = %(status)s AND")
         low = storable(prefix)
         values = {
             "low": low,
             "high": low + "\U0010ffff",
+            "status": status and storable(status),
             "nested": nested,
             "mark": CHILD_MARK,
             "limit": limit,

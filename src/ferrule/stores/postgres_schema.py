@@ -14,6 +14,7 @@ MIGRATIONS = (
         created float8 NOT NULL DEFAULT 0, updated float8 NOT NULL DEFAULT 0,
         token text, lease_ends timestamptz);
     CREATE INDEX ON ferrule_sessions (updated);
+    CREATE INDEX ON ferrule_sessions (status, updated);
     CREATE TABLE ferrule_records (
         session bigint NOT NULL, position integer NOT NULL, record text NOT NULL,
         PRIMARY KEY (session, position))""",

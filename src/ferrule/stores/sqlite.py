@@ -62,13 +62,14 @@ class SqliteStore:
         return await self._file.submit(read) if os.path.exists(self.path) else []
 
     async def sessions(
-        self, prefix: str = "", *, limit: int | None = None, nested: bool = False
+        self, prefix: str = "", *, status: str | None = None, limit: int | None = None, nested: bool = False
     ) -> list[SessionInfo]:
         def select(connection: sqlite3.Connection) -> list[SessionInfo]:
             rows = connection.execute(
                 "SELECT name, title, status, length, created, updated FROM sessions "
-                "WHERE name >= ? AND name < ? AND (? OR NOT instr(name, ?)) ORDER BY updated DESC LIMIT ?",
-                (prefix, prefix + "\U0010ffff", nested, CHILD_MARK, -1 if limit is None else limit),
+                "WHERE name >= ? AND name < ? AND status = coalesce(?, status) AND (? OR NOT instr(name, ?)) "
+                "ORDER BY updated DESC LIMIT ?",
+                (prefix, prefix + "\U0010ffff", status, nested, CHILD_MARK, -1 if limit is None else limit),
             )
             return [SessionInfo(*row) for row in rows]
 
