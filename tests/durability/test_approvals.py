@@ -1,6 +1,7 @@
 import pytest
 
 from ferrule import Agent, Approve, ConfigError, Deny, RunContext, SessionNotFound, Toolkit, tool
+from ferrule.journal.records import Decided
 from ferrule.runtime.protected import protect_key
 from ferrule.testing import ScriptedModel, call
 from ferrule.toolkits import FileTools
@@ -164,8 +165,31 @@ def test_an_approval_is_for_the_change_that_was_shown(build, tmp_path):
     note.write_text("my work since\n")
     (question,) = build(tools=files).resume("s", {"call_1": True}).pending
     assert "-my work since" in question.preview and note.read_text() == "my work since\n"
+    assert build(tools=files).resume("s", {"call_1": True}).pending == [question]
     build("Done.", tools=files).resume("s", {question.id: True})
     assert note.read_text() == "new\n"
+
+
+async def test_an_approval_that_another_process_stored_lapses_too(build, tmp_path):
+    note = tmp_path / "note.txt"
+    files = FileTools(allowed_paths=[tmp_path], approval=["write"])
+    agent = build(call("write_file", path=str(note), content="new\n"), tools=files)
+    await agent.arun("Write.", "s")
+    claim = await agent.store.claim("s")
+    await claim.append(len(await agent.store.read("s")), [Decided("call_1", "call_1", True)])
+    await claim.release()
+    note.write_text("my work since\n")
+    (question,) = (await agent.aresume("s")).pending
+    assert "-my work since" in question.preview and note.read_text() == "my work since\n"
+
+
+def test_edits_approved_together_do_not_void_each_other(build, tmp_path):
+    note = tmp_path / "note.txt"
+    note.write_text("a=1\nb=1\n")
+    edits = [call("edit_file", path=str(note), old_str=f"{key}=1", new_str=f"{key}=2") for key in "ab"]
+    agent = build(edits, "Done.", tools=FileTools(allowed_paths=[tmp_path], approval=["write"]))
+    agent.resume("s", {question.id: True for question in agent.run("Edit.", "s").pending})
+    assert note.read_text() == "a=2\nb=2\n"
 
 
 def test_a_call_that_could_not_be_stored_as_shown_is_refused(build, ledger):

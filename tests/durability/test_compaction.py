@@ -138,3 +138,12 @@ def test_very_many_results_in_one_turn_give_way_to_notes():
     model = ScriptedModel([[call("read")] * 150, "ok"], context_window=8000)
     Agent(model, tools=tool(lambda: "x" * 1000, name="read")).run("go")
     check_requests(model)
+
+
+def test_compacting_after_a_hand_off_asks_the_agent_that_has_the_conversation():
+    first, second = ScriptedModel([call("transfer_to_billing")]), ScriptedModel(lambda request: "w " * 600)
+    agent = Agent(first, name="desk", tools=Agent(second, name="billing").as_handoff())
+    for _ in range(4):
+        agent.run("more", "s")
+    agent.compact("s")
+    assert len(first.requests) == 1 and is_summary_request(second.requests[-1])

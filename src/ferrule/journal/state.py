@@ -55,6 +55,8 @@ class OpenCall:
     """The position of its first start. With no result, the outcome is unknown."""
     decision: Decided | None = None
     """A decision not yet acted on. Starting the call uses it up."""
+    shown: Pending | None = None
+    """The question that `decision` answers."""
     decisions: int = 0
     pending: list[Pending] = field(default_factory=list)
     usage: Usage | None = None
@@ -158,10 +160,11 @@ class State:
                 self._add(HumanMessage(record.feedback))
             case ApprovalAsked():
                 call = self.calls[record.call_id]
-                call.pending, call.usage = record.pending, record.usage
+                call.decision, call.pending, call.usage = None, record.pending, record.usage
                 self.asked.update(question.id for question in record.pending)
             case Decided():
                 call = self.calls[record.call_id]
+                call.shown = next((asked for asked in call.pending if asked.id == record.pending_id), None)
                 call.decision, call.pending = record, []
                 call.decisions += 1
                 call.args = call.args if record.args is None else record.args

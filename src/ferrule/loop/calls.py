@@ -21,7 +21,7 @@ from ferrule.events import Notice
 from ferrule.hooks import wrap
 from ferrule.journal.records import ApprovalAsked, CallFinished, CallStarted, Pending, Reason
 from ferrule.journal.state import OpenCall
-from ferrule.loop.decisions import decision_records, missing_tool
+from ferrule.loop.decisions import missing_tool
 from ferrule.loop.paging import paging_hint
 from ferrule.loop.run import Run
 from ferrule.messages import ToolCall
@@ -104,7 +104,10 @@ async def _prepare(run: Run, open: OpenCall, tools: Mapping[str, Tool]) -> _Prep
         except ToolError as error:
             call.refusal = str(error)
         else:
-            if not started and not decision and await _needs_approval(run, call, call.tool):
+            if decision and await _approval_lapsed(open, call.tool):
+                await run.emit(Notice(f"What {name} would do has changed, so it asks again."))
+                call.waits_for = "approval"
+            elif not started and not decision and await _needs_approval(run, call, call.tool):
                 sent = msgspec.json.encode(open.args).decode()
                 if redact(sent) == sent:
                     call.waits_for = "approval"
@@ -125,18 +128,15 @@ async def _needs_approval(run: Run, call: _Prepared, tool: Tool) -> bool:
     return await on_callers_thread(tool.needs_approval, call.arguments, *rules)
 
 
-async def record_decisions(run: Run) -> None:
-    """An approval is for what was shown. Where the preview has changed since, the question is asked again."""
-    accepted = []
-    for decided in decision_records(run.spec.decisions, run.state, run.tools.by_name):
-        open = run.state.calls[decided.call_id]
-        shown = [question.preview for question in open.pending if question.reason == "approval"]
-        tool = run.tools.by_name.get(open.call["name"])
-        if decided.approved and any(shown) and [await _preview(tool, open)] != shown:
-            await run.emit(Notice(f"What {open.call['name']} would do has changed, so it asks again."))
-        else:
-            accepted.append(decided)
-    await run.journal.append(*accepted)
+async def _approval_lapsed(open: OpenCall, tool: Tool) -> bool:
+    """An approval is for what was shown.
+
+    This is checked before any call of the turn starts, so that edits approved together do not void each other.
+    """
+    shown = open.shown
+    if shown is None or shown.reason != "approval" or not shown.preview:
+        return False
+    return await _preview(tool, shown.args) != shown.preview
 
 
 def _batches(calls: list[_Prepared]) -> Iterator[list[_Prepared]]:
@@ -179,17 +179,17 @@ async def _ask(run: Run, call: _Prepared, reason: Reason) -> None:
     open = call.open
     await run.journal.append()  # A preview may be slow.
     question = Pending(
-        open.question_id, open.call["name"], open.args, reason, await _preview(call.tool, open)
+        open.question_id, open.call["name"], open.args, reason, await _preview(call.tool, open.args)
     )
     if open.pending != [question]:
         await run.journal.append(ApprovalAsked(open.call["id"], [question]))
 
 
-async def _preview(tool: Tool | None, open: OpenCall) -> str:
+async def _preview(tool: Tool | None, args: dict[str, Any]) -> str:
     if tool is None or tool.preview is None:
         return ""
     try:
-        text = await on_callers_thread(tool.preview, tool.validate(open.args))
+        text = await on_callers_thread(tool.preview, tool.validate(args))
         text = await text if inspect.isawaitable(text) else text
     except Exception as error:
         text = f"(No preview: {error})"

@@ -10,8 +10,9 @@ from ferrule.events import Emit, ignore
 from ferrule.journal.records import RunEnded, RunStarted, Status
 from ferrule.journal.state import State
 from ferrule.journal.store import Journal, new_id
-from ferrule.loop.calls import record_decisions, settle_calls
+from ferrule.loop.calls import settle_calls
 from ferrule.loop.compaction import room, shorten
+from ferrule.loop.lifecycle import starts_run
 from ferrule.loop.replies import accept_answer, ask_model
 from ferrule.loop.result import RunResult
 from ferrule.loop.run import Run
@@ -64,6 +65,7 @@ async def compact(config: Config, spec: RunSpec) -> tuple[int, int]:
         if state.run is None:
             raise SessionNotFound(f"There is no session {spec.session!r} to compact. Check its name.")
         run = Run(config, spec, journal, state, ignore)
+        await run.take_role()
         before, status = state.view_tokens, state.status
         await shorten(run, max(min(before, room(run) or before) / 4, _SMALLEST_WORTH_COMPACTING))
         if status and not state.status:
@@ -77,26 +79,18 @@ async def _begin(run: Run) -> None:
     spec, state, session = run.spec, run.state, run.journal.session
     if state.other_kind:
         raise ConfigError(f"Session {session!r} belongs to a {state.other_kind}, so an agent cannot use it.")
-    if spec.messages is not None and spec.run_id not in state.run_ids:
+    if starts_run(state, session, spec.run_id, has_input=spec.messages is not None):
         await run.take_role()  # First, so that a toolkit that cannot load leaves the session as it was.
         holder = state.agent
         schema = spec.output.schema if spec.output else None
         run.journal.stage(
-            RunStarted(spec.run_id or new_id(), spec.messages, run.root.name, spec.origin, schema)
+            RunStarted(spec.run_id or new_id(), spec.messages or [], run.root.name, spec.origin, schema)
         )
         if state.agent != holder:
             await run.take_role()
-    elif state.run is None:
-        raise SessionNotFound(
-            f"There is no session {session!r} to resume. Check its name and the agent's store=."
-        )
-    elif spec.run_id not in (None, state.run.run):
-        raise ConfigError(
-            f"Session {session!r} has had other runs since run {spec.run_id!r}. Use a new run_id."
-        )
     else:
         await run.take_role()
-        await record_decisions(run)
+        await run.record_decisions()
     await run.announce()
 
 

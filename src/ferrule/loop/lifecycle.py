@@ -1,4 +1,4 @@
-"""How a run ends, be it an agent's or a graph's: the last record, the clean-ups, and letting the session go."""
+"""What agents' and graphs' runs share: whether one starts or resumes, and how it ends."""
 
 import asyncio
 import contextlib
@@ -6,22 +6,41 @@ import inspect
 import time
 from typing import Protocol, Self
 
-from ferrule.errors import FerruleError, LimitReached, StoreError, warn
-from ferrule.journal.records import RunEnded, Status
+from ferrule.errors import ConfigError, FerruleError, LimitReached, SessionNotFound, StoreError, warn
+from ferrule.journal.graph_records import GraphStarted
+from ferrule.journal.records import RunEnded, RunStarted, Status
 from ferrule.journal.store import CHILD_MARK, Journal
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import one_line, storable
 from ferrule.tools.context import Cleanup
 
 
-class _HasStatus(Protocol):
+class Runs(Protocol):
+    """What a fold knows of its session's runs."""
+
     status: Status | None
+    run_ids: set[str]
+
+    @property
+    def run(self) -> RunStarted | GraphStarted | None:
+        """The start of the latest."""
+
+
+def starts_run(fold: Runs, session: str, run_id: str | None, *, has_input: bool) -> bool:
+    """True if a request starts a new run, False if it resumes the latest. Raises if it can do neither."""
+    if has_input and run_id not in fold.run_ids:
+        return True
+    if fold.run is None:
+        raise SessionNotFound(f"There is no session {session!r} to resume. Check its name and store=.")
+    if run_id not in (None, fold.run.run):
+        raise ConfigError(f"Session {session!r} has had other runs since run {run_id!r}. Use a new run_id.")
+    return False
 
 
 class Lifecycle:
     """Use it with `async with` around the work. `named` says whether the caller chose the session."""
 
-    def __init__(self, journal: Journal, fold: _HasStatus, *, named: bool) -> None:
+    def __init__(self, journal: Journal, fold: Runs, *, named: bool) -> None:
         self.journal = journal
         self.began = time.monotonic()
         self.has_children = False

@@ -16,6 +16,7 @@ from ferrule.journal.records import AnyRecord, Configured
 from ferrule.journal.state import State
 from ferrule.journal.store import Journal
 from ferrule.journal.view import READ_RESULT
+from ferrule.loop.decisions import decision_records
 from ferrule.loop.lifecycle import Lifecycle
 from ferrule.loop.output import OutputSchema
 from ferrule.loop.paging import result_reader
@@ -85,6 +86,9 @@ class Run(Lifecycle):
         if self.state.status != "completed" and (not last or (last.model, last.system, last.tools) != told):
             self.journal.stage(Configured(*told))
         await self.journal.append()
+
+    async def record_decisions(self) -> None:
+        await self.journal.append(*decision_records(self.spec.decisions, self.state, self.tools.by_name))
 
     def offered_tools(self) -> ToolSet:
         """The agent's tools, and the reader of stored results once there is something to read."""

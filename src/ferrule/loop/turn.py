@@ -11,7 +11,7 @@ from ferrule.events import Emit
 from ferrule.journal.records import ModelReplied, Pending, RunStarted
 from ferrule.journal.state import State
 from ferrule.journal.store import Journal, new_id
-from ferrule.loop.calls import record_decisions, settle_calls
+from ferrule.loop.calls import settle_calls
 from ferrule.loop.paging import paging_hint
 from ferrule.loop.run import Run
 from ferrule.loop.setup import Config, RunSpec
@@ -37,7 +37,7 @@ async def settle_turn(config: Config, calls: list[ToolCall], spec: RunSpec, emit
         if state.run is None:
             await journal.append(RunStarted(spec.run_id or new_id(), []), ModelReplied(AIMessage("", calls)))
         else:
-            await record_decisions(run)
+            await run.record_decisions()
         await settle_calls(run)
         status: Literal["completed", "paused"] = "paused" if state.calls else "completed"
         await run.end(status)
