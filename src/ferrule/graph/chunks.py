@@ -1,12 +1,13 @@
 """A graph's stream in LangGraph's forms, made from the run's events."""
 
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from ferrule.errors import ConfigError, suggest
 from ferrule.events import Emit, Event
 from ferrule.graph.flow import StateFlow
 from ferrule.graph.plan import Update
+from ferrule.graph.stretch import Turns
 from ferrule.journal.graph_records import NodeFinished, NodePaused, Routed
 from ferrule.runtime.streams import AsyncStream, Stream
 
@@ -25,7 +26,8 @@ class Chunks(Stream[T]):
         events: Any = super().__iter__()
         try:
             for event in events:
-                yield event.value
+                for chunk in event.events if isinstance(event, Turns) else (event,):
+                    yield chunk.value  # type: ignore[union-attr]
         finally:
             events.close()
 
@@ -45,24 +47,20 @@ def read_modes(stream_mode: str | Sequence[str]) -> set[str]:
     return modes
 
 
-def chunked(
-    emit: Emit, flow: StateFlow, modes: set[str], paired: bool
-) -> Callable[[Event], Coroutine[Any, Any, None]]:
+def chunked(emit: Emit, flow: StateFlow, modes: set[str], paired: bool) -> Emit:
     """A sink for the run. With `paired`, each chunk is (mode, chunk)."""
 
-    async def send(mode: str, value: Any) -> None:
-        if mode in modes:
-            await emit(_Chunk((mode, value) if paired else value))
+    def send(mode: str, value: Any) -> Awaitable[None]:
+        return emit(_Chunk((mode, value) if paired else value))
 
     async def sink(event: Event) -> None:
-        await send("events", event)
+        if "events" in modes:
+            await send("events", event)
         if isinstance(event, NodeFinished) and "updates" in modes:
             # From the fold, where the values have their types.
-            updates = next(
-                outcome.updates for task, outcome in reversed(flow.done) if task.name == event.task
-            )
-            await send("updates", {event.node: _as_one(updates)})
-        elif isinstance(event, NodePaused):
+            outcome = next(outcome for task, outcome in reversed(flow.done) if task.name == event.task)
+            await send("updates", {event.node: _as_one(outcome.updates)})
+        elif isinstance(event, NodePaused) and "updates" in modes:
             await send("updates", {INTERRUPT_KEY: event.pending})
         elif isinstance(event, Routed) and "values" in modes:
             await send("values", flow.values.copy())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict, Unpack
 
@@ -17,6 +17,7 @@ from ferrule.graph.flow import StateFlow, Wiring
 from ferrule.graph.plan import Answers, Ending, GraphSpec, Plan, Update
 from ferrule.graph.progress import Progress
 from ferrule.graph.scheduler import advance
+from ferrule.graph.stretch import Stretch
 from ferrule.journal.graph_records import Question
 from ferrule.journal.store import Store, check_session_name
 from ferrule.runtime.blocking import run_blocking
@@ -97,7 +98,7 @@ class CompiledGraph:
         **options: Unpack[GraphOptions],
     ) -> Chunks[GraphResult]:
         """Yields `{node: update}` ("updates"), states ("values") or typed events ("events"). Then read `.result`."""
-        return Chunks(self._streamed(self.start_spec(input, session, deps, **options), stream_mode))
+        return self._chunks(self.start_spec(input, session, deps, **options), stream_mode)
 
     def astream(
         self,
@@ -136,8 +137,9 @@ class CompiledGraph:
         deps: Any = None,
         *,
         stream_mode: Modes = "updates",
+        **options: Unpack[GraphOptions],
     ) -> Chunks[GraphResult]:
-        return Chunks(self._streamed(self.resume_spec(session, decisions, deps), stream_mode))
+        return self._chunks(self.resume_spec(session, decisions, deps, **options), stream_mode)
 
     def astream_resume(
         self,
@@ -146,8 +148,9 @@ class CompiledGraph:
         deps: Any = None,
         *,
         stream_mode: Modes = "updates",
+        **options: Unpack[GraphOptions],
     ) -> AsyncChunks[GraphResult]:
-        return AsyncChunks(self._streamed(self.resume_spec(session, decisions, deps), stream_mode))
+        return AsyncChunks(self._streamed(self.resume_spec(session, decisions, deps, **options), stream_mode))
 
     async def aget_state(self, session: Session) -> Snapshot:
         """The session as it is stored. Nothing runs, and a session that does not exist has no values."""
@@ -226,7 +229,18 @@ class CompiledGraph:
         own = [question for question in pending if question.reason == "approval" and "/" not in question.id]
         return {question.id: True for question in own if question.name in self.wiring.stops}
 
-    def _streamed(self, spec: GraphSpec, stream_mode: Modes) -> Any:
+    def _chunks(self, spec: GraphSpec, stream_mode: Modes) -> Chunks[GraphResult]:
+        streamed = self._streamed(spec, stream_mode)
+
+        async def start(reader: Emit) -> GraphResult:
+            spec.stretch = Stretch(reader)
+            return await streamed(spec.stretch.emit)
+
+        return Chunks(start)
+
+    def _streamed(
+        self, spec: GraphSpec, stream_mode: Modes
+    ) -> Callable[[Emit], Coroutine[Any, Any, GraphResult]]:
         modes = read_modes(stream_mode)
         spec.stream = "events" in modes
 

@@ -18,6 +18,7 @@ from ferrule.usage import Usage
 if TYPE_CHECKING:
     from ferrule.graph.progress import Task
     from ferrule.graph.scheduler import Scheduler
+    from ferrule.graph.stretch import Stretch
     from ferrule.graph.visit import Visit
 
 MAX_CONCURRENCY = 32
@@ -101,6 +102,8 @@ class GraphSpec:
     origin: dict[str, Any] | None = None
     model: Model | None = None
     """Takes the place of every model in a workflow."""
+    stretch: Stretch | None = None
+    """Given where the run's events end in its `emit`, so that the run may leave the loop although it is watched."""
 
 
 class Ending(NamedTuple):

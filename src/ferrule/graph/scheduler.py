@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from ferrule.errors import ConfigError, FerruleError, LimitReached, SessionNotFound
+from ferrule.errors import ConfigError, FerruleError, LimitReached
 from ferrule.events import Emit, ignore
 from ferrule.graph.codec import to_json
 from ferrule.graph.plan import Answers, Ending, Flow, GraphSpec, Outcome, Paused, Plan
@@ -17,7 +19,7 @@ from ferrule.graph.stretch import Stretch
 from ferrule.graph.visit import Visit
 from ferrule.journal import graph_records as g
 from ferrule.journal.store import Journal, new_id
-from ferrule.loop.lifecycle import Lifecycle
+from ferrule.loop.lifecycle import Lifecycle, starts_run
 from ferrule.runtime.protected import redact
 from ferrule.stores.memory import MemoryStore
 from ferrule.text.safe import clip, storable
@@ -46,26 +48,22 @@ class Scheduler(Lifecycle):
         self.spec, self.progress, self.emit = spec, progress, emit
         self.plan, self.flow = progress.plan, progress.flow
         self.decisions: Answers = {}
-        self.stretch = Stretch()
+        self.stretch = spec.stretch or Stretch()
+        # Only then is writing to the journal sure never to wait.
+        self._may_stretch = type(spec.store) is MemoryStore and (emit is ignore or spec.stretch is not None)
         self._max_steps = spec.max_steps or self.plan.max_steps
         self._answered_tasks: set[str] = set()
 
     async def begin(self) -> None:
         spec, plan, progress, session = self.spec, self.plan, self.progress, self.journal.session
-        if spec.input is not None and spec.run_id not in progress.run_ids:
-            input = progress.dump_update(spec.input, "the input")
+        if starts_run(progress, session, spec.run_id, has_input=spec.input is not None):
+            input = progress.dump_update(spec.input or {}, "the input")
             run = spec.run_id or new_id()
             await self.journal.append(
                 g.GraphStarted(run, plan.kind, plan.name, plan.shape, input, spec.origin)
             )
             return
-        if progress.run is None:
-            raise SessionNotFound(f"There is no session {session!r} to resume. Check its name and store=.")
-        if spec.run_id not in (None, progress.run.run):
-            raise ConfigError(
-                f"Session {session!r} has had other runs since {spec.run_id!r}. Use a new run_id."
-            )
-        if progress.run.shape != plan.shape:
+        if progress.run and progress.run.shape != plan.shape:
             raise ConfigError(
                 f"The {plan.kind}'s nodes or edges have changed since the run in session {session!r} began. "
                 "Resume with the earlier version, or start a new run."
@@ -76,41 +74,50 @@ class Scheduler(Lifecycle):
         self._answered_tasks = {id.partition("/")[0] for id in self.decisions if "/" in id}
 
     async def drive(self) -> None:
-        progress, nodes = self.progress, self.plan.nodes
-        # Only then is writing to the journal sure never to wait.
-        can_stretch = self.emit is ignore and type(self.spec.store) is MemoryStore
+        progress, stretch = self.progress, self.stretch
         while True:
             if self.flow.due(idle=not progress.open):
                 await self._route()
             elif not progress.fresh:
                 return
+            elif self._may_stretch and self._next_is_plain():
+                if not await stretch.run(self._plain_steps):
+                    await (self._side_by_side(stretch.finish) if progress.fresh else stretch.finish())
             elif len(progress.fresh) > 1:
                 await self._side_by_side()
-            elif can_stretch and nodes[progress.fresh[0].node].plain:
-                await self.stretch.run(self._plain_steps)
             else:
                 await self._attempt(self._next(), alone=True)
+                # Async nodes that never wait would keep the loop to themselves.
                 if not progress.steps % _STEPS_BETWEEN_YIELDS:
-                    await asyncio.sleep(
-                        0
-                    )  # Or async nodes that never wait would keep the loop to themselves.
+                    await asyncio.sleep(0)
+
+    def _next_is_plain(self) -> bool:
+        fresh, nodes = self.progress.fresh, self.plan.nodes
+        if len(fresh) == 1:
+            return nodes[fresh[0].node].plain
+        # A workflow goes on from each node as it ends, and a reader hears of it. Neither may wait for a slow one.
+        in_lockstep = self.plan.kind == "graph" and self.emit is ignore
+        return in_lockstep and bool(fresh) and all(nodes[task.node].plain for task in fresh)
 
     async def _plain_steps(self) -> None:
-        progress, nodes = self.progress, self.plan.nodes
-        while self.stretch.away and len(progress.fresh) == 1 and nodes[progress.fresh[0].node].plain:
-            await self._attempt(self._next(), alone=True)
-            while self.flow.due(idle=not progress.open):
+        progress, stretch = self.progress, self.stretch
+        while stretch.away and self._next_is_plain():
+            while stretch.away and progress.fresh:
+                task = self._next()
+                await self._attempt(task, alone=not progress.fresh)
+                await stretch.let_read()
+            while stretch.away and self.flow.due(idle=not progress.open):
                 await self._route()
 
-    async def _side_by_side(self) -> None:
+    async def _side_by_side(self, begun: Callable[[], Awaitable[None]] | None = None) -> None:
         """After an error nothing more starts, but what has started may finish, so that its outcome is known."""
         running: set[asyncio.Task[None]] = set()
         errors: list[BaseException] = []
         wake = asyncio.Event()
 
-        async def attempt(task: Task) -> None:
+        async def work(attempt: Callable[[], Awaitable[None]]) -> None:
             try:
-                await self._attempt(task, alone=False)
+                await attempt()
             except BaseException as error:
                 errors.append(error)
             finally:
@@ -118,10 +125,12 @@ class Scheduler(Lifecycle):
                 wake.set()
 
         limit = self.spec.config.get("max_concurrency") or self.plan.max_concurrency
+        if begun:
+            running.add(asyncio.create_task(work(begun)))
         try:
             while True:
                 while self.progress.fresh and not errors and len(running) < limit:
-                    running.add(asyncio.create_task(attempt(self._next())))
+                    running.add(asyncio.create_task(work(partial(self._attempt, self._next(), alone=False))))
                 if not running:
                     break
                 await wake.wait()
@@ -142,12 +151,12 @@ class Scheduler(Lifecycle):
         self.journal.stage(g.Routed(self.progress.name_tasks(route), route.waiting, route.skipped))
 
     def _next(self) -> Task:
-        task = self.progress.fresh.popleft()
+        task = self.progress.fresh[0]
         if self._max_steps and self.progress.steps > self._max_steps:
             raise LimitReached(
                 f"The graph took {self._max_steps:,} steps, its max_steps, with {task.node!r} next."
             )
-        return task
+        return self.progress.fresh.popleft()
 
     async def _attempt(self, task: Task, *, alone: bool) -> None:
         node, journal = self.plan.nodes[task.node], self.journal
