@@ -147,3 +147,25 @@ def test_files_from_different_inputs_are_not_compared(ferrule):
     ferrule(*BATCH[:-1], "new.jsonl")
     with pytest.raises(ConfigError, match="different inputs"):
         compare_results("out.jsonl", "new.jsonl", "text")
+
+
+def test_a_scorer_file_may_have_the_name_of_a_library(ferrule):
+    write_rows(1)
+    Path("statistics.py").write_text("def mean(outcome):\n    return 0.25\n")
+    assert "Score: 25.0%" in ferrule(*BATCH, "--scorer", "statistics.py:mean").stdout
+
+
+@pytest.mark.parametrize("scorer", ["checks.py:LIMIT", "checks.py:absent", "checks.py", "absent.py:right"])
+def test_a_scorer_that_is_no_function_is_refused_before_any_row_is_paid_for(ferrule, provider, scorer):
+    write_rows(1)
+    Path("checks.py").write_text("LIMIT = 3\n")
+    assert (ferrule(*BATCH, "--scorer", scorer).exit_code, provider.requests) == (2, [])
+
+
+def test_a_prompt_file_is_read_whole_or_refused(ferrule, lines):
+    write_rows(1)
+    command = ["batch", "in.csv", "--prompt-file", "prompt.txt", "--out", "out.jsonl"]
+    Path("prompt.txt").write_bytes(b"{{text}}" + b" " * (10 << 20))
+    assert "over 10 MB" in ferrule(*command).stderr
+    Path("prompt.txt").write_text("say\r\n{{text}}", encoding="utf-16", newline="")
+    assert ferrule(*command).exit_code == 0 and lines()[0]["content"].startswith("SAY\n")

@@ -334,6 +334,7 @@ def test_csv_output_holds_no_formula_and_can_be_continued(run, provider):
     "options",
     [
         {"concurrency": 0},
+        {"limit": True},
         {"concurrency": 10**6},
         {"rate": float("nan")},
         {"limt": 1},

@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 
 import pytest
@@ -158,3 +159,17 @@ def test_skills_are_offered_when_there_are_any(provider, tmp_path):
     (skill / "SKILL.md").write_text("---\nname: tidy\ndescription: Tidy tables.\n---\nSort them.")
     chat("hi\n")
     assert "load_skill" in offered(provider) and "Tidy tables." in said(provider, "system")[0]
+
+
+def test_a_skill_that_cannot_load_is_reported(provider, tmp_path):
+    provider.script += ["One."]
+    (skill := tmp_path / ".agents/skills/tidy").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("Sort them.")
+    assert "Skill left out" in chat("hi\n").stderr and "load_skill" not in offered(provider)
+
+
+def test_the_command_printed_for_a_paused_turn_finds_its_store(provider):
+    provider.script += [call("add", a=1, b=2), "3"]
+    paused = chat("add\n", "--tools", "calculator", "--ask", "all", "--store", "own.db")
+    hint = paused.stderr.partition("To decide: ferrule ")[2].partition("   (or")[0]
+    assert CliRunner().invoke(main, shlex.split(hint)).stdout == "3\n"

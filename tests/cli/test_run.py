@@ -102,6 +102,22 @@ def test_a_pause_is_decided_from_another_folder_with_the_same_flags(ferrule, pro
     assert "Restored" in ferrule("sessions", "rewind", "s").stdout and not note.exists()
 
 
+def test_an_empty_flag_overrides_the_stored_one(ferrule, provider):
+    provider.script += [call("add", a=1, b=2), "3"]
+    ferrule("run", "1 + 2", "--max-steps", "1", "--instructions", "Rhyme.")
+    assert ferrule("resume", "--instructions", "").stdout == "3\n"
+    assert ["Rhyme." in json.dumps(request) for request in provider.requests] == [True, False]
+
+
+def test_a_rewind_that_would_lose_an_edit_names_the_flag_that_spares_it(ferrule, provider):
+    provider.script += [call("write_file", path="note.txt", content="draft"), "Written."]
+    ferrule("run", "Write.", "--tools", "files", "--session", "s")
+    Path("note.txt").write_text("mine")
+    assert "or add --keep-files" in ferrule("sessions", "rewind", "s").stderr
+    assert ferrule("sessions", "rewind", "s", "--keep-files").exit_code == 0
+    assert Path("note.txt").read_text() == "mine"
+
+
 def test_a_session_begun_in_code_resumes_with_agent(spawn, provider):
     Path("shop.py").write_text(
         "from ferrule import Agent, tool\n"
@@ -180,6 +196,8 @@ def test_an_agent_file_does_not_move_a_session_to_another_folder(ferrule, provid
         ("mkdir $'\\xff' && cd $'\\xff' && ferrule run hi", 0),
         ("ferrule run hi >/dev/full", 1),
         ("ferrule run hi >&-", 2),
+        ('"$0" -m ferrule mcp --tools calculator <&-', 2),
+        ('"$0" -m ferrule sessions delete absent <&-', 2),
         ("mkdir gone && cd gone && rmdir ../gone && ferrule run hi", 1),
     ],
 )

@@ -1,4 +1,8 @@
-"""One prompt over many rows, in a job that can be killed and started again; and scoring its results."""
+"""One prompt over many rows, in a job that can be killed and started again; and scoring its results.
+
+`job` takes the steps in order: `output` locks the files; `plan` sets the rows from `tables` against the
+`results` so far; `runner` runs what is left, as fast as `pace` and as far as `gate` let it.
+"""
 
 from ferrule.batch.job import arun_batch, run_batch
 from ferrule.batch.options import BatchOptions, Progress

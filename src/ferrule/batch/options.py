@@ -5,8 +5,17 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from ferrule.errors import ConfigError, suggest
+from ferrule.toolkits.settings import require_positive
 
 MAX_CONCURRENCY = 1000
+
+_NUMBERS: dict[str, type] = {
+    "concurrency": int,
+    "limit": int,
+    "max_tokens": int,
+    "rate": float,
+    "max_cost": float,
+}
 
 
 @dataclass(slots=True)
@@ -39,6 +48,10 @@ class Progress:
         return self.cost * (1 + self.remaining / self.completed)
 
 
+def count_row(progress: Progress, status: str) -> None:
+    setattr(progress, status, getattr(progress, status) + 1)
+
+
 class BatchOptions(TypedDict, total=False):
     concurrency: int | None
     rate: float | None
@@ -62,9 +75,8 @@ class BatchOptions(TypedDict, total=False):
 def check_options(options: Mapping[str, Any]) -> None:
     for name in options.keys() - BatchOptions.__optional_keys__:
         raise ConfigError(f"A batch has no option {name!r}. {suggest(name, BatchOptions.__optional_keys__)}")
-    for name in ("concurrency", "limit", "max_tokens", "rate", "max_cost"):
-        value, whole = options.get(name), name not in ("rate", "max_cost")
-        if value is not None and not (isinstance(value, int if whole else int | float) and value > 0):
-            raise ConfigError(f"{name} must be a {'whole ' * whole}number above 0, not {value!r}.")
+    for name, kind in _NUMBERS.items():
+        if options.get(name) is not None:
+            require_positive(kind, **{name: options[name]})
     if (options.get("concurrency") or 0) > MAX_CONCURRENCY:
         raise ConfigError(f"concurrency can be {MAX_CONCURRENCY:,} at the most.")

@@ -7,12 +7,22 @@ import contextlib
 import hashlib
 import os
 import shutil
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator
+from typing import IO
 
 import msgspec
 
-from ferrule.batch.results import Index, Outcome, is_spreadsheet, lines_path, spreadsheet, work_folder
+from ferrule.batch.results import (
+    Index,
+    Outcome,
+    is_spreadsheet,
+    lines_path,
+    real_path,
+    spreadsheet,
+    work_folder,
+)
 from ferrule.errors import ConfigError, SessionBusy
 from ferrule.journal.store import new_id
 from ferrule.runtime.protected import redact
@@ -33,6 +43,15 @@ class State(msgspec.Struct):
     """Digests of the CSV file as we may have left it."""
     v: int = 1
 
+    def add(self, tokens: int, cost: float | None) -> None:
+        self.tokens += tokens
+        self.cost = None if cost is None or self.cost is None else self.cost + cost
+
+
+def journal_path(out: str) -> str:
+    """Where the rows' sessions are kept, unless the agent has a store."""
+    return os.path.join(work_folder(real_path(out)), _JOURNAL_FILES[0])
+
 
 class Output:
     def __init__(self, path: str) -> None:
@@ -40,9 +59,8 @@ class Output:
             raise ConfigError(
                 f"A batch cannot write to {path}. Name a .jsonl file, or a .csv file for Excel."
             )
-        self.path = os.path.realpath(os.path.expanduser(path))
+        self.path = real_path(path)
         self.folder = work_folder(self.path)
-        self.journal = self._inside(_JOURNAL_FILES[0])
         self.state = State()
         self.index: Index
         self._files = contextlib.ExitStack()
@@ -62,32 +80,30 @@ class Output:
 
     def claim(self) -> None:
         """Take the lock and read what is there. The output is not changed before `begin`."""
-        with self._unless_closed():
-            self._claim()
-
-    def _claim(self) -> None:
         if os.path.exists(self.path) and not os.path.isfile(self.path):
             raise ConfigError(f"The output {self.path} is not a plain file. Name one, such as results.jsonl.")
-        os.makedirs(self.folder, exist_ok=True)
-        if not locks.acquire(self._inside("lock"), "batch"):
-            raise SessionBusy(f"Another batch is writing {self.path}. Wait for it, or choose another output.")
-        self._files.callback(self._unlock)
-        # Deleting or moving the output is how people start afresh.
-        self._fresh = not os.path.exists(self.path)
-        if not self._fresh:
-            with (
-                contextlib.suppress(FileNotFoundError, ValueError),
-                open(self._inside("state"), "rb") as file,
-            ):
-                self.state = msgspec.json.decode(file.read(), type=State)
-            self._check_spreadsheet()
-        lines = lines_path(self.path)
-        self._load(os.devnull if self._fresh or not os.path.exists(lines) else lines, "rb")
-        if (
-            self.index.file.seek(0, os.SEEK_END)
-            and not self.index.end
-            and not os.path.exists(self._inside("state"))
-        ):
+        with self._unless_closed():
+            os.makedirs(self.folder, exist_ok=True)
+            if not locks.acquire(self._inside("lock"), "batch"):
+                raise SessionBusy(
+                    f"Another batch is writing {self.path}. Wait for it, or choose another output."
+                )
+            self._files.callback(self._unlock)
+            # Deleting or moving the output is how people start afresh.
+            self._fresh = not os.path.exists(self.path)
+            if self._fresh:
+                self._load(os.devnull, "rb")
+            else:
+                self._read_earlier()
+
+    def _read_earlier(self) -> None:
+        state, lines = self._inside("state"), lines_path(self.path)
+        with contextlib.suppress(FileNotFoundError, ValueError), open(state, "rb") as file:
+            self.state = msgspec.json.decode(file.read(), type=State)
+        self._check_spreadsheet()
+        self._load(lines if os.path.exists(lines) else os.devnull, "rb")
+        only_a_torn_line = self.index.file.seek(0, os.SEEK_END) and not self.index.end
+        if only_a_torn_line and not os.path.exists(state):
             raise ConfigError(
                 f"{self.path} is not a batch's output, so it is left as it is. Name another file."
             )
@@ -102,6 +118,11 @@ class Output:
                 f"{self.path} was not written by a batch, or was edited since, so it is left as it is. "
                 "Choose another output. To go on with the batch, copy the file away and leave it empty."
             )
+
+    def scratch_file(self) -> IO[bytes]:
+        """It goes at `close`, or with the process."""
+        with self._unless_closed():
+            return self._files.enter_context(tempfile.TemporaryFile(dir=self.folder))
 
     def begin(self) -> None:
         """Take out the lines that were dropped or torn, so that a row never has two."""
@@ -127,10 +148,9 @@ class Output:
             self.index.put(outcome.row, start)
 
     def spend(self, usage: Usage) -> None:
-        cost = usage.cost
+        cost = usage.cost  # Outside the lock, as the price list may have to load.
         with self._unless_closed():
-            self.state.tokens += usage.total_tokens
-            self.state.cost = None if cost is None or self.state.cost is None else self.state.cost + cost
+            self.state.add(usage.total_tokens, cost)
             self._save_state()
 
     def _save_state(self) -> None:

@@ -9,8 +9,9 @@ import msgspec
 
 from ferrule.agent import Agent
 from ferrule.batch.columns import RowTemplate, find_column, require_column
-from ferrule.batch.options import BatchOptions, Progress
-from ferrule.batch.results import MAX_ROWS, Index, Outcome
+from ferrule.batch.options import BatchOptions, Progress, count_row
+from ferrule.batch.output import Output, State
+from ferrule.batch.results import MAX_ROWS, Outcome
 from ferrule.errors import ConfigError
 from ferrule.loop.output import OutputSchema
 from ferrule.models import Local
@@ -32,7 +33,7 @@ def fingerprint(agent: Agent, prompt: str) -> str:
     settings, model = agent.settings, agent.model
     schema, instructions = settings["output_schema"], settings["instructions"]
     # The embedded model's id changes when it is loaded.
-    name = model._engine_settings[0] if isinstance(model, Local) else getattr(model, "id", "")
+    name = model.requested_id if isinstance(model, Local) else getattr(model, "id", "")
     parts = (
         prompt,
         [type(model).__name__, name],
@@ -48,22 +49,29 @@ def fingerprint(agent: Agent, prompt: str) -> str:
 
 
 class Plan:
-    """Rows to run are copied to a file, so that memory stays flat and the input is read only once."""
+    """What a job is to do. `job` is its fingerprint."""
 
-    def __init__(self, index: Index, job: str, options: BatchOptions) -> None:
-        self._index, self._job, self._options = index, job, options
+    def __init__(self, output: Output, template: RowTemplate, job: str, options: BatchOptions) -> None:
+        self.output, self.template, self.job, self.options = output, template, job, options
+        self.progress = Progress()
+        self.queue: IO[bytes]
+        """The rows to run, with their numbers. In a file, memory stays flat and the input is read only once."""
         self._limit = options.get("limit") or MAX_ROWS
-        self.found = Progress()
+        self._spent = State()
+        """By the rows that have a line."""
 
-    def read(self, rows: Iterable[Any], template: RowTemplate, queue: IO[bytes]) -> None:
-        expected = self._options.get("expected")
+    def read(self, rows: Iterable[Any]) -> None:
+        index, template, progress = self.output.index, self.template, self.progress
+        self.queue = self.output.scratch_file()
+        expected = self.options.get("expected")
         columns: dict[str, None] = {}
         missing = dict.fromkeys(template.required, "The prompt")
         missing |= {expected: "The scoring"} if expected else {}
         problem: ConfigError | None = None
         fillable = False
-        for self.found.total, given in enumerate(rows, 1):
-            row = self._plain(given)
+        for number, given in enumerate(rows, 1):
+            row = _plain(number, given)
+            progress.total = number
             if missing and len(columns) < MAX_COLUMNS:
                 columns.update(dict.fromkeys(row))
                 missing = {name: user for name, user in missing.items() if find_column(name, row) is None}
@@ -72,64 +80,63 @@ class Plan:
                     fillable = bool(template.fill(row))
                 except ConfigError as error:
                     problem = problem or error
-            if not self._stands(self.found.total, row) and self.found.total <= self._limit:
-                queue.write(msgspec.json.encode((self.found.total, row)) + b"\n")
-                self.found.planned += 1
-        if not self.found.total:
+            if not self._stands(number, row) and number <= self._limit:
+                self.queue.write(msgspec.json.encode((number, row)) + b"\n")
+                progress.planned += 1
+        if not progress.total:
             raise ConfigError("The input has no rows. A table needs a header and at least one row under it.")
         for name, user in missing.items():
             require_column(name, columns, user)
         if problem and not fillable:
             raise problem
-        for number in self._index.rows():
-            if number > self.found.total:
-                self._changed(self._index[number], f"The input no longer has a row {number}")
-        queue.seek(0)
-
-    def _plain(self, row: Any) -> dict[str, Any]:
-        """The row as it will read when it comes back from the results."""
-        if self.found.total > MAX_ROWS:
-            raise ConfigError(f"A batch takes at most {MAX_ROWS:,} rows. Split the input.")
-        if not isinstance(row, Mapping):
-            raise ConfigError(f"Row {self.found.total} is a {type(row).__name__}. Give each row as a dict.")
-        try:
-            text = json.dumps(
-                {str(key): value for key, value in row.items()}, ensure_ascii=False, default=to_text
-            )
-            plain: dict[str, Any] = json.loads(redact(storable(text)), parse_constant=lambda name: None)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise ConfigError(
-                f"Row {self.found.total} cannot be kept as JSON: {error}. Use plain values."
-            ) from error
-        return plain
+        for number in index.rows():
+            if number > progress.total:
+                self._changed(index[number], f"The input no longer has a row {number}")
+        self.queue.seek(0)
+        state = self.output.state
+        if self._spent.tokens > state.tokens:  # A job that once completed has only its lines.
+            state.tokens, state.cost = self._spent.tokens, self._spent.cost
 
     def _stands(self, number: int, row: dict[str, Any]) -> bool:
-        if number not in self._index:
+        """Whether the row has an outcome that still counts. One that does not is dropped."""
+        if number not in self.output.index:
             return False
-        old = self._index[number]
-        cost = old.usage.get("cost", 0.0)
-        self.found.tokens += int(old.usage.get("total_tokens") or 0)
-        self.found.cost = None if cost is None or self.found.cost is None else self.found.cost + cost
-        if old.job != self._job:
-            pairs = zip(_PARTS, old.job.split("."), self._job.split("."), strict=False)
+        old = self.output.index[number]
+        self._spent.add(int(old.usage.get("total_tokens") or 0), old.usage.get("cost", 0.0))
+        if old.job != self.job:
+            pairs = zip(_PARTS, old.job.split("."), self.job.split("."), strict=False)
             names = " and the ".join(name for name, then, now in pairs if then != now)
             self._changed(old, f"The {names or 'job'} changed since row {number} was answered")
         elif old.input != row:
             column = next(key for key in [*row, *old.input] if row.get(key, ...) != old.input.get(key, ...))
             self._changed(old, f"The input changed since row {number} was answered, first in {column!r}")
         elif number <= self._limit and (
-            old.status == "paused" or (old.error and self._options.get("retry_failed"))
+            old.status == "paused" or (old.error and self.options.get("retry_failed"))
         ):
-            self._index.drop(number)  # Asking again about a paused row is free, and finds any decision.
+            self.output.index.drop(number)  # Asking again about a paused row is free, and finds any decision.
         else:
-            setattr(self.found, old.status, getattr(self.found, old.status) + 1)
+            count_row(self.progress, old.status)
             return True
         return False
 
     def _changed(self, old: Outcome, what: str) -> None:
-        if old.status != "failed" and not self._options.get("redo_changed"):
+        if old.status != "failed" and not self.options.get("redo_changed"):
             raise ConfigError(
                 f"{what}. Undo the change, choose another output, or add --redo-changed "
                 "to discard the answers that no longer fit and pay for those rows again."
             )
-        self._index.drop(old.row)
+        self.output.index.drop(old.row)
+
+
+def _plain(number: int, row: Any) -> dict[str, Any]:
+    """The row as it will read when it comes back from the results."""
+    if number > MAX_ROWS:
+        raise ConfigError(f"A batch takes at most {MAX_ROWS:,} rows. Split the input.")
+    if not isinstance(row, Mapping):
+        raise ConfigError(f"Row {number} is a {type(row).__name__}. Give each row as a dict.")
+    try:
+        text = json.dumps({str(key): row[key] for key in row}, ensure_ascii=False, default=to_text)
+        plain: dict[str, Any] = json.loads(redact(storable(text)), parse_constant=lambda name: None)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"Row {number} cannot be kept as JSON: {error}. Use plain values.") from error
+    return plain

@@ -16,6 +16,7 @@ from ferrule.text.values import to_text
 FORMAT_VERSION = 1
 MAX_ROWS = 10_000_000
 
+_BOM = b"\xef\xbb\xbf"
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
@@ -83,7 +84,7 @@ class Index:
 
     def line(self, row: int) -> bytes:
         self.file.seek(self._starts[row - 1])
-        return self.file.readline().removeprefix(b"\xef\xbb\xbf").rstrip() + b"\n"
+        return self.file.readline().removeprefix(_BOM).rstrip() + b"\n"
 
     def __getitem__(self, row: int) -> Outcome:
         return _decode(self.line(row))
@@ -93,10 +94,14 @@ class Index:
 
 
 def _decode(line: bytes) -> Outcome:
-    outcome = msgspec.json.decode(line.removeprefix(b"\xef\xbb\xbf"), type=Outcome)
+    outcome = msgspec.json.decode(line.removeprefix(_BOM), type=Outcome)
     if not 1 <= outcome.row <= MAX_ROWS:
         raise ValueError("no row has this number")
     return outcome
+
+
+def real_path(out: str | os.PathLike[str]) -> str:
+    return os.path.realpath(os.path.expanduser(out))
 
 
 def work_folder(out: str) -> str:
@@ -114,7 +119,7 @@ def lines_path(out: str) -> str:
 
 def read_results(path: str | os.PathLike[str]) -> Iterator[Outcome]:
     """The outcomes in a batch's output, in the order of the input, also while the batch is unfinished."""
-    source = lines_path(os.path.realpath(os.path.expanduser(path)))
+    source = lines_path(real_path(path))
     try:
         with open(source, "rb") as file:
             yield from Index(file).scan()
@@ -128,7 +133,7 @@ def spreadsheet(index: Index, separator: str) -> Iterator[bytes]:
     fields: dict[str, None] = {}
     for outcome in index:
         inputs.update(dict.fromkeys(outcome.input))
-        fields.update(dict.fromkeys(outcome.output if isinstance(outcome.output, dict) else ()))
+        fields.update(dict.fromkeys(_fields(outcome)))
     own = ["content", "output", *(f"output.{name}" for name in fields), "error"]
 
     def line(cells: list[Any]) -> bytes:
@@ -137,11 +142,15 @@ def spreadsheet(index: Index, separator: str) -> Iterator[bytes]:
         return text.getvalue().encode()
 
     # Without the byte order mark, Excel reads the file in the machine's code page.
-    yield b"\xef\xbb\xbf" + line(["row", *(f"input.{n}" if n in ("row", *own) else n for n in inputs), *own])
+    yield _BOM + line(["row", *(f"input.{n}" if n in ("row", *own) else n for n in inputs), *own])
     for outcome in index:
         given = map(outcome.input.get, inputs)
-        parts = map((outcome.output if isinstance(outcome.output, dict) else {}).get, fields)
+        parts = map(_fields(outcome).get, fields)
         yield line([outcome.row, *given, outcome.content, outcome.output, *parts, outcome.error])
+
+
+def _fields(outcome: Outcome) -> dict[str, Any]:
+    return outcome.output if isinstance(outcome.output, dict) else {}
 
 
 def _inert(value: Any) -> str:

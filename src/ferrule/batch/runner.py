@@ -1,30 +1,26 @@
 """Running the rows. Each has its own session, so whatever a kill interrupts is resumed and not repeated."""
 
 import asyncio
-import contextlib
 import dataclasses
 import itertools
 import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
 from ferrule.agent import Agent
-from ferrule.batch.columns import RowTemplate
-from ferrule.batch.options import BatchOptions, Progress
-from ferrule.batch.output import Output
+from ferrule.batch.gate import Gate, Meter, Stopped
+from ferrule.batch.options import Progress, count_row
 from ferrule.batch.pace import Pace
-from ferrule.batch.plan import digest
+from ferrule.batch.plan import Plan, digest
 from ferrule.batch.results import Outcome
-from ferrule.errors import ConfigError, ContextOverflow, FerruleError, LimitReached, ModelError, StoreError
-from ferrule.events import Emit, Event, Nested, Notice
-from ferrule.hooks import Hook
-from ferrule.journal.records import Compacted, ModelReplied
+from ferrule.errors import ConfigError, ContextOverflow, FerruleError, ModelError, StoreError
+from ferrule.events import Emit
 from ferrule.journal.state import State
 from ferrule.loop.result import RunResult
 from ferrule.loop.setup import RunSpec
@@ -39,81 +35,69 @@ RATE_LIMIT_WAITS = (0.5, 1, 2, 4, 8, 15, 30, 60, 60, 60, 60)
 WORKER_ATTEMPTS = 5
 
 
-class _Stopped(FerruleError):
-    """Ends a row's run before its next request, to be resumed by a later command."""
-
-
-class Runner(Hook):
-    def __init__(
-        self,
-        agent: Agent,
-        template: RowTemplate,
-        job: str,
-        output: Output,
-        options: BatchOptions,
-        origin: dict[str, Any] | None,
-    ) -> None:
-        self.progress = Progress()
-        self._agent, self._template, self._job = agent, template, job
-        self._output, self._options, self._origin = output, options, origin
+class Runner:
+    def __init__(self, agent: Agent, plan: Plan, origin: dict[str, Any] | None) -> None:
+        self._agent, self._plan, self._origin = agent, plan, origin
+        self._output, self._options, self._progress = plan.output, plan.options, plan.progress
+        address = plan.options.get("temporal")
+        # The embedded model answers one request at a time, so more rows would only wait there.
+        usual = 1 if isinstance(agent.model, Local) and not address else DEFAULT_CONCURRENCY
+        self._pace = Pace(plan.options.get("concurrency") or usual, plan.options.get("rate"))
+        self._gate = Gate(plan.output, plan.options, self._pace)
         self._advance: Callable[[RunSpec, Emit], Awaitable[RunResult]]
-        if address := options.get("temporal"):
+        if address:
             from ferrule.worker import Remote
             from ferrule.worker.link import TASK_QUEUE
             from ferrule.worker.targets import shared
 
             shared(agent.store)
-            queue = options.get("task_queue") or TASK_QUEUE
+            queue = plan.options.get("task_queue") or TASK_QUEUE
             self._advance = Remote(agent, address, task_queue=queue, attempts=WORKER_ATTEMPTS).advance
         else:
-            self._advance = agent.replace(hooks=[*agent.settings["hooks"], self]).advance
-        # The embedded model answers one request at a time, so more rows would only wait there.
-        usual = 1 if isinstance(agent.model, Local) and not address else DEFAULT_CONCURRENCY
-        self._concurrency = options.get("concurrency") or usual
-        self._pace = Pace(self._concurrency, options.get("rate"))
-        self._stop: Exception | None = None
-        self._stopping = asyncio.Event()
+            self._advance = agent.replace(hooks=[*agent.settings["hooks"], self._gate]).advance
         self._failures_in_a_row = 0
         self._doubtful: list[tuple[Outcome, Usage, Exception]] = []
         """Failures that may be the server's alone. They are recorded once another row shows that it works."""
         self._ready: deque[bytes] = deque()
         self._reading = asyncio.Lock()
 
-    async def run(self, queue: IO[bytes]) -> Progress:
+    async def run(self) -> Progress:
         self._began = time.monotonic()
         self._report()
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(min(self._concurrency, self.progress.planned)):
-                    group.create_task(self._work(queue))
+                for _ in range(min(self._pace.concurrency, self._progress.planned)):
+                    group.create_task(self._work())
         except BaseExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        if self._doubtful and not self.progress.completed:
-            self._halt(self._doubtful[-1][2])
-        if self._stop is not None:
+        if self._doubtful and not self._progress.completed:
+            self._gate.stop(self._doubtful[-1][2])
+        if self._gate.stopped_by is not None:
             self._report()
-            raise self._stop
+            raise self._gate.stopped_by
         await self._record_doubtful()
         return self._report()
 
-    async def _work(self, queue: IO[bytes]) -> None:
-        while self._stop is None:
+    async def _work(self) -> None:
+        while self._gate.stopped_by is None:
             async with self._reading:
                 if not self._ready:
-                    self._ready.extend(await in_thread(queue.readlines, 1 << 16))
+                    self._ready.extend(await in_thread(self._plan.queue.readlines, 1 << 16))
             if not self._ready:
                 return
             await self._run_row(*msgspec.json.decode(self._ready.popleft()))
 
     async def _run_row(self, number: int, row: dict[str, Any]) -> None:
-        session = f"batch-{self._output.state.id}-{number}-{digest([self._job, sorted(row.items())])}"
-        blank = Outcome(number, row, None, None, None, "failed", session=session, job=self._job)
+        session = f"batch-{self._output.state.id}-{number}-{digest([self._plan.job, sorted(row.items())])}"
+        blank = Outcome(number, row, None, None, None, "failed", session=session, job=self._plan.job)
         try:
-            spec = self._agent.start_spec(self._template.fill(row), session, deps=self._options.get("deps"))
+            spec = self._agent.start_spec(
+                self._plan.template.fill(row), session, deps=self._options.get("deps")
+            )
         except ConfigError as error:
             return await self._record(replace(blank, error=str(error), session=None), NO_USAGE)
         spec.run_id, spec.origin = session, self._origin
-        completed_before = self.progress.completed
+        completed_before = self._progress.completed
         for tries in itertools.count():
             async with self._pace.slot():
                 try:
@@ -122,79 +106,37 @@ class Runner(Hook):
                     limited = isinstance(error, ModelError) and error.status == 429 and error.retryable
                     if not limited or tries == len(RATE_LIMIT_WAITS):
                         # A row that is refused for minutes while others pass is itself too large.
-                        alone = limited and self.progress.completed > completed_before
+                        alone = limited and self._progress.completed > completed_before
                         if _fails_every_row(error) and not alone:
-                            return self._halt(error)
+                            return self._gate.stop(error)
                         return await self._failed(blank, error)
                 else:
                     return await self._answered(blank, result)
             self._report()
-            with contextlib.suppress(TimeoutError):
-                wait = RATE_LIMIT_WAITS[tries] * random.uniform(0.75, 1)
-                await asyncio.wait_for(self._stopping.wait(), wait)
+            await self._gate.pause(RATE_LIMIT_WAITS[tries] * random.uniform(0.75, 1))
         return None
 
     async def _attempt(self, spec: RunSpec) -> RunResult:
-        if self._stop is not None:
-            raise _Stopped
+        if self._gate.stopped_by is not None:
+            raise Stopped
         if self._options.get("temporal"):
-            await self._may_send()  # No hook reaches a worker.
-        sent, replied = time.monotonic(), False
-
-        async def watch(event: Event) -> None:
-            nonlocal sent, replied
-            while isinstance(event, Nested):
-                event = event.event
-            if isinstance(event, Notice) and event.status:
-                if event.status == 429:
-                    self._pace.slow_down(sent)
-                await self._pace.turn()  # The model's own retry is a request too.
-                sent = time.monotonic()
-            elif isinstance(event, ModelReplied):
-                await in_thread(self._output.spend, event.message.usage)
-                sent, replied = time.monotonic(), True
-            elif isinstance(event, Compacted) and event.usage:
-                await in_thread(self._output.spend, event.usage)
-
+            await self._gate.admit()  # No hook reaches a worker.
+        meter = Meter(self._gate)
         try:
-            result = await self._advance(spec, watch)
-            if result.refused and self._options.get("retry_failed") and not (replied or result.tool_calls):
+            result = await self._advance(spec, meter)
+            if (
+                result.refused
+                and self._options.get("retry_failed")
+                and not (meter.replied or result.tool_calls)
+            ):
                 # The journal gave the old refusal again.
                 await self._agent.sessions.arewind(spec.session or "", files=False)
-                result = await self._advance(spec, watch)
+                result = await self._advance(spec, meter)
         except ModelError as error:
             if error.status == 429:
-                self._pace.slow_down(sent)
+                self._pace.slow_down(meter.sent)
             raise
         return result
-
-    async def around_model(self, request: Any, context: Any, proceed: Any) -> Any:
-        await self._may_send()
-        return await proceed(request)
-
-    async def _may_send(self) -> None:
-        self._check_budget()
-        await self._pace.turn()
-        self._check_budget()
-
-    def _check_budget(self) -> None:
-        spent = self._output.state
-        tokens, cost = self._options.get("max_tokens"), self._options.get("max_cost")
-        if tokens and spent.tokens >= tokens:
-            used = f"The batch used {spent.tokens:,} tokens of a budget of {tokens:,}."
-            self._halt(LimitReached(f"{used} Raise the budget to go on.", limit="tokens"))
-        elif cost and spent.cost is None:
-            self._halt(ConfigError("The model's price is unknown. Set a budget of tokens instead of cost."))
-        elif cost and spent.cost and spent.cost >= cost:
-            used = f"The batch cost ${spent.cost:.4f} of a budget of ${cost:g}."
-            self._halt(LimitReached(f"{used} Raise the budget to go on.", limit="cost"))
-        if self._stop is not None:
-            raise _Stopped("The batch stopped.")
-
-    def _halt(self, error: Exception) -> None:
-        """Requests under way are paid for, so they are left to finish."""
-        self._stop = self._stop or error
-        self._stopping.set()
 
     async def _answered(self, blank: Outcome, result: RunResult) -> None:
         self._failures_in_a_row, self._pace.cautious = 0, False
@@ -223,12 +165,12 @@ class Runner(Hook):
         else:
             await self._record(outcome, state.usage)
         # Until a row has completed, even a bad request may be a mistake in the set-up.
-        self._failures_in_a_row += status not in (400, 422) or not self.progress.completed
+        self._failures_in_a_row += status not in (400, 422) or not self._progress.completed
         self._pace.cautious = self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW
         # Failures often come back faster than answers, so rows under way have their say first.
         if self._pace.cautious and self._pace.active == 1:
             count = f"{self._failures_in_a_row} rows in a row failed, so the batch stopped."
-            self._halt(FerruleError(f"{count} The last error: {outcome.error}"))
+            self._gate.stop(FerruleError(f"{count} The last error: {outcome.error}"))
 
     async def _record_doubtful(self) -> None:
         while self._doubtful:
@@ -236,13 +178,13 @@ class Runner(Hook):
 
     async def _record(self, outcome: Outcome, usage: Usage) -> None:
         await in_thread(self._output.add, outcome, usage)
-        setattr(self.progress, outcome.status, getattr(self.progress, outcome.status) + 1)
-        self.progress.finished += 1
+        count_row(self._progress, outcome.status)
+        self._progress.finished += 1
         self._report()
 
     def _report(self) -> Progress:
         progress = dataclasses.replace(
-            self.progress,
+            self._progress,
             tokens=self._output.state.tokens,
             cost=self._output.state.cost,
             seconds=time.monotonic() - self._began,
@@ -257,4 +199,4 @@ def _fails_every_row(error: Exception) -> bool:
     """A bad key, no credit, an unknown model, a mistake in the set-up, or a store that cannot be written."""
     if isinstance(error, ModelError):
         return error.status in (401, 402, 404, 429)
-    return isinstance(error, ConfigError | StoreError | _Stopped)
+    return isinstance(error, ConfigError | StoreError | Stopped)

@@ -10,7 +10,6 @@ import click
 
 from ferrule import __version__
 from ferrule.errors import ConfigError, FerruleError, LimitReached, SessionNotFound
-from ferrule.text.safe import printable
 
 EXIT_FAILED = 1
 EXIT_USAGE = 2
@@ -46,6 +45,8 @@ class _Ferrule(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        from ferrule.cli.printing import remark
+
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # A console in a legacy encoding.
         try:
@@ -55,16 +56,14 @@ class _Ferrule(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly, as a command in a pipeline should.
         except OSError as error:
-            click.echo(
-                f"Error: {printable(str(error))}. Check the working folder and the free space.", err=True
-            )
+            remark(f"Error: {error}. Check the working folder and the free space.")
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python fails again when it flushes at exit.
             sys.exit(EXIT_FAILED)
         except FerruleError as error:
-            click.echo(f"Error: {printable(str(error))}", err=True)
+            remark(f"Error: {error}")
             sys.exit(exit_code(error))
         except KeyboardInterrupt:
-            click.echo("\nInterrupted.", err=True)
+            remark("\nInterrupted.")
             sys.exit(EXIT_INTERRUPTED)
 
 

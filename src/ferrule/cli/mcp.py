@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from ferrule.cli.options import AgentFlags, agent_options, parse_tools, store_option
+from ferrule.cli.printing import remark
 from ferrule.errors import ConfigError
 
 
@@ -32,12 +33,15 @@ def command(store: str | None, **options: Any) -> None:
         elif store or replace(flags, tools=None, ask=None) != AgentFlags():
             raise ConfigError("Only --tools and --ask apply without an agent. Add --agent or --model.")
         elif served := parse_tools(flags.tools or ""):
-            names = (flags.ask or "").replace(",", " ").split()
-            approval = names == ["all"] or (names != ["none"] and names)
+            approval = flags.approval
         else:
             raise ConfigError("There is nothing to serve. Try: ferrule mcp --tools files,shell")
+    if sys.stdin is None:
+        raise ConfigError(
+            "Standard input is closed, and a client would write to it. Let the client start this."
+        )
     if sys.stdin.isatty():
-        click.echo("Waiting for an MCP client on standard input. Ctrl-C ends it.", err=True)
+        remark("Waiting for an MCP client on standard input. Ctrl-C ends it.")
     # A read of standard input cannot be cancelled. Child processes end by themselves when this one does.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     serve(served, approval=approval)

@@ -5,13 +5,14 @@ from importlib.util import find_spec
 
 import click
 
-from ferrule.cli.outcome import print_json, print_table
+from ferrule.cli.options import json_option
+from ferrule.cli.printing import print_json, print_table
 from ferrule.models.presets import PRESETS, Preset
 from ferrule.runtime.protected import hide_passwords
 
 
 @click.command("models")
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+@json_option("a JSON list")
 def command(as_json: bool) -> None:
     """List the providers that --model PROVIDER:ID can name, and which have a key. No key is shown or tried."""
     rows = [

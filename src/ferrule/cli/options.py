@@ -1,21 +1,23 @@
-"""The flags that describe an agent, shared by every command that builds one."""
+"""The options that several commands share, and the agent that they describe."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from ferrule.cli.printing import remark
 from ferrule.errors import ConfigError
 from ferrule.runtime.paths import default_store
-from ferrule.text.safe import printable, storable
+from ferrule.text.safe import storable
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
+    from ferrule.journal.store import Store
     from ferrule.tools.toolkit import Toolkit
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,6 +26,25 @@ MAX_INPUT_BYTES = 10 * 1024 * 1024
 ASK_FIRST = frozenset({"delete_file", "http_post"})
 """What a person at a terminal is asked about unless --ask says otherwise."""
 
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, listed in this order."""
+
+    def add(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+def json_option(what: str = "one JSON object instead of the answer") -> Callable[[F], F]:
+    return click.option("--json", "as_json", is_flag=True, help=f"Print {what}.")
+
+
+session_option = click.option(
+    "--session", metavar="ID", help="Continue this conversation, or start it under this name."
+)
 store_option = click.option(
     "--store",
     metavar="PATH|URL",
@@ -49,7 +70,8 @@ def store_hint(store: str | None) -> list[str]:
     return ["--store", store] if store else []
 
 
-_AGENT_OPTIONS = (
+# The command gets these as keyword arguments, for `AgentFlags(**flags)`.
+agent_options = together(
     click.option(
         "--agent", metavar="FILE|MODULE:NAME", help="An agent file, or an Agent in a Python module."
     ),
@@ -66,13 +88,6 @@ _AGENT_OPTIONS = (
     click.option("--max-cost", type=click.FloatRange(0, min_open=True), help="A budget in US dollars."),
     click.option("--max-seconds", type=click.FloatRange(0, min_open=True), help="A budget of time."),
 )
-
-
-def agent_options(command: F) -> F:
-    """The command gets these as keyword arguments, for `AgentFlags(**flags)`."""
-    for option in reversed(_AGENT_OPTIONS):
-        command = option(command)
-    return command
 
 
 @dataclass(frozen=True)
@@ -98,7 +113,7 @@ class AgentFlags:
         flags = replace(self, model=self.model or (None if self.agent else os.environ.get("FERRULE_MODEL")))
         given = {key: value for key, value in asdict(flags).items() if value is not None}
         hidden = {key: hide_passwords(given[key]) for key in ("base_url", "tools") if key in given}
-        return {"flags": given | hidden, "cwd": storable(os.getcwd()), "attended": attended}
+        return {"flags": given | hidden, "cwd": working_folder(), "attended": attended}
 
     def as_before(self, origin: dict[str, Any]) -> AgentFlags:
         """These flags with the gaps filled from a stored `origin`, whose folder becomes the working one.
@@ -106,19 +121,19 @@ class AgentFlags:
         Relative paths in waiting calls, and the tools' own limits, were meant for that folder.
         """
         flags = replace(self, schema=self.schema and os.path.abspath(self.schema))
-        folder = origin.get("cwd", os.getcwd())
-        if folder == storable(os.getcwd()) or (self.agent and not os.path.isdir(folder)):
-            return flags.over(origin)
-        if self.agent:  # It has been loaded already, with its tools set to this folder.
+        folder = origin.get("cwd", working_folder())
+        if not self.agent:
+            enter_folder(origin)
+        elif folder != working_folder() and os.path.isdir(folder):
+            # It has been loaded already, with its tools set to this folder.
             raise ConfigError(f"The session began in {folder}. Run this command there, or leave out --agent.")
-        enter_folder(origin)
         return flags.over(origin)
 
     def over(self, origin: dict[str, Any]) -> AgentFlags:
         stored = {} if self.agent else dict(origin.get("flags", {}))
         if self.model:
             stored.pop("base_url", None)  # Another provider's key must not go to the old endpoint.
-        merged = {f.name: getattr(self, f.name) or stored.get(f.name) for f in fields(self)}
+        merged = {key: stored.get(key) if value is None else value for key, value in asdict(self).items()}
         for key in ("base_url", "tools"):
             if "***" in (merged[key] or ""):
                 flag = "--" + key.replace("_", "-")
@@ -127,18 +142,28 @@ class AgentFlags:
                 )
         return AgentFlags(**merged)
 
-    def build(self, store: str | None, *, attended: bool = False, default_tools: str = "calculator") -> Agent:
+    @property
+    def approval(self) -> bool | list[str]:
+        """`--ask` as `approval=` takes it."""
+        names = (self.ask or "").replace(",", " ").split()
+        return names == ["all"] or (names != ["none"] and names)
+
+    def find_store(self, store: str | None) -> Store:
+        """Where this agent's sessions are, for a command that must read one before it can build the agent."""
+        from ferrule.stores import open_store
+
+        return self.build(store).store if self.agent else open_store(store or default_store())
+
+    def build(self, store: Store | str | None, *, attended: bool = False) -> Agent:
         """Flags override what `--agent` says. `attended` means that a person can answer questions."""
         from ferrule.agent import Agent
-        from ferrule.agentfile import load_agent
         from ferrule.loop.budget import Budget
         from ferrule.models import resolve_model
 
         settings: dict[str, Any] = {}
         if self.tools is not None or not self.agent:
-            settings["tools"] = parse_tools(
-                default_tools if self.tools is None else self.tools, attended=attended
-            )
+            tools = "calculator" if self.tools is None else self.tools
+            settings["tools"] = parse_tools(tools, attended=attended)
         if self.schema:
             settings["output_schema"] = _read_schema(self.schema)
         if self.instructions is not None:
@@ -147,7 +172,12 @@ class AgentFlags:
             settings["max_steps"] = self.max_steps
         if self.model or self.base_url:
             settings["model"] = resolve_model(self.model, base_url=self.base_url)
-        agent = load_agent(self.agent, **settings) if self.agent else Agent(**settings)
+        if self.agent:
+            from ferrule.agentfile import load_agent
+
+            agent = load_agent(self.agent, **settings)
+        else:
+            agent = Agent(**settings)
 
         limits = {"tokens": self.max_tokens, "cost": self.max_cost, "seconds": self.max_seconds}
         budget = agent.settings["budget"] or Budget()
@@ -155,7 +185,7 @@ class AgentFlags:
         if store or not agent.store.durable:
             changes["store"] = store or default_store()
         if self.ask is not None:
-            changes["approval"] = self.ask == "all" or (self.ask != "none" and _split(self.ask))
+            changes["approval"] = self.approval
         elif attended and agent.settings["approval"] is None:
             changes["approval"] = lambda tool, args: bool({tool.name, tool.unprefixed_name} & ASK_FIRST)
         if self.agents_md:
@@ -165,18 +195,19 @@ class AgentFlags:
         return agent.replace(**changes)
 
 
+def working_folder() -> str:
+    """As an origin notes it."""
+    return storable(os.getcwd())
+
+
 def enter_folder(origin: dict[str, Any]) -> None:
-    folder = origin.get("cwd", storable(os.getcwd()))
-    if folder != storable(os.getcwd()):
+    folder = origin.get("cwd", working_folder())
+    if folder != working_folder():
         try:
             os.chdir(folder)
         except OSError as error:
             raise ConfigError(f"The session began in {folder}: {error.strerror}. Restore it.") from error
-        click.echo(f"Working in {printable(folder)}, where the session began.", err=True)
-
-
-def _split(text: str) -> list[str]:
-    return list(dict.fromkeys(part.strip() for part in text.split(",") if part.strip()))
+        remark(f"Working in {folder}, where the session began.")
 
 
 def parse_tools(text: str, *, attended: bool = False) -> list[Toolkit]:
@@ -184,7 +215,8 @@ def parse_tools(text: str, *, attended: bool = False) -> list[Toolkit]:
     from ferrule.toolkits.registry import build_toolkit, toolkit_settings
 
     toolkits = []
-    for item in _split("" if text.strip().lower() == "none" else text):
+    items = [] if text.strip().lower() == "none" else [item.strip() for item in text.split(",")]
+    for item in dict.fromkeys(filter(None, items)):
         name, _, value = item.partition("=")
         known = list(toolkit_settings(name))
         if value and not known:

@@ -6,52 +6,48 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-import click
 import msgspec
 
 from ferrule.cli import EXIT_INTERRUPTED, EXIT_PAUSED, exit_code
 from ferrule.cli.options import store_hint
+from ferrule.cli.printing import print_json, show
 from ferrule.errors import ConfigError, FerruleError, LimitReached
 from ferrule.messages import ToolMessage
 from ferrule.runtime.paths import default_store
 from ferrule.terminal import Screen
 from ferrule.terminal.calls import question_lines
-from ferrule.text.safe import printable
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
+    from ferrule.journal.records import Pending
     from ferrule.loop.result import RunResult
     from ferrule.loop.setup import RunSpec
-
-json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print one JSON object instead of the answer."
-)
 
 
 def is_attended() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def print_json(value: Any) -> None:
-    """ASCII only, so that it survives any pipe's encoding and cannot drive a terminal."""
-    click.echo(json.dumps(value))
+def resume_command(session: str | None, agent: Agent, store: str | None) -> str:
+    """What a person would type to go on. `store` is the flag as it was given."""
+    own = getattr(agent.store, "path", None)  # An agent file may name a store of its own.
+    store = store or (own if own != os.path.realpath(default_store()) else None)
+    return shlex.join(["ferrule", "resume", session or "", *store_hint(store)])
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
-    from rich.cells import cell_len
-
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        click.echo(
-            "".join(
-                cell + " " * (w + 2 - cell_len(cell)) for cell, w in zip(row, widths, strict=True)
-            ).rstrip()
-        )
+def show_pending(screen: Screen, questions: Iterable[Pending], resume: str) -> None:
+    """Each question, with the command that settles it."""
+    for question in questions:
+        if question.reason == "input":
+            screen.note(f"{question.name} asks: {question.preview}")
+            screen.note(f"To answer: {resume} --answer {shlex.quote(question.id)}=TEXT")
+        else:
+            screen.lines(question_lines(question))
+            screen.note(f"To decide: {resume} --approve {shlex.quote(question.id)}   (or --deny)")
 
 
 @contextmanager
@@ -79,21 +75,17 @@ def show_run(agent: Agent, spec: RunSpec, *, as_json: bool, store: str | None) -
     structured = agent.settings["output_schema"] is not None
     screen = Screen(sys.stdout, sys.stderr, answers=not as_json and not structured)
     spec.stream = not as_json
-    own = getattr(agent.store, "path", None)  # An agent file may name a store of its own.
-    store = store or (own if own != os.path.realpath(default_store()) else None)
-    resume = shlex.join(["ferrule", "resume", spec.session or "", *store_hint(store)])
+    resume = resume_command(spec.session, agent, store)
     with reported(screen, resume, as_json=as_json):
         result = screen.follow(agent.advance, spec)
     if as_json:
         print_json(_as_dict(result))
     elif structured and result.status == "completed":
-        click.echo(printable(json.dumps(_plain(result.output), ensure_ascii=False, indent=2)))
+        show(json.dumps(_plain(result.output), ensure_ascii=False, indent=2))
     elif not screen.replied and result.status == "completed":
-        click.echo(printable(result.content))  # It had completed before this command began.
+        show(result.content)  # It had completed before this command began.
     if result.status == "paused":
-        for pending in result.pending:
-            screen.lines(question_lines(pending))
-            screen.note(f"To decide: {resume} --approve {shlex.quote(pending.id)}   (or --deny)")
+        show_pending(screen, result.pending, resume)
         sys.exit(EXIT_PAUSED)
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from ferrule.cli.options import AgentFlags, agent_options, store_option
-from ferrule.cli.outcome import is_attended, json_option, show_run
+from ferrule.cli.options import AgentFlags, agent_options, json_option, store_option
+from ferrule.cli.outcome import is_attended, show_run
+from ferrule.cli.printing import remark
 from ferrule.errors import ConfigError
 from ferrule.journal.records import RunStarted
 from ferrule.journal.store import latest_start
 from ferrule.loop.decisions import Approve, Decision, Deny
-from ferrule.runtime.paths import default_store
 from ferrule.sessions import Sessions
 
 
@@ -23,7 +23,7 @@ from ferrule.sessions import Sessions
 @click.option("--reason", metavar="TEXT", default="", help="With --deny: what the model is told.")
 @agent_options
 @store_option
-@json_option
+@json_option()
 def command(
     session: str | None,
     approve: tuple[str, ...],
@@ -38,9 +38,9 @@ def command(
 
     The agent is built as the run began, in the folder where it began. Flags given here override that.
     """
-    decisions = read_decisions(approve, changed, deny, reason)
+    decisions = read_decisions(approve, deny, changed, reason)
     given = AgentFlags(**flags)
-    sessions = given.build(store).sessions if given.agent else Sessions(store or default_store())
+    sessions = Sessions(given.find_store(store))
     session = session or _latest_open(sessions)
     start = latest_start(sessions.records(session))
     if not isinstance(start, RunStarted):
@@ -52,21 +52,18 @@ def command(
         raise ConfigError(
             f"Session {session!r} was begun in code. Name its agent with --agent FILE or module:name."
         )
-    described = given.as_before(origin)
-    agent = described.build(None, attended=origin.get("attended", is_attended())).replace(
-        store=sessions.store
-    )
+    agent = given.as_before(origin).build(sessions.store, attended=origin.get("attended", is_attended()))
     show_run(agent, agent.resume_spec(session, decisions), as_json=as_json, store=store)
 
 
 def read_decisions(
-    approve: tuple[str, ...], changed: str | None, deny: tuple[str, ...], reason: str
+    approve: tuple[str, ...], deny: tuple[str, ...], changed: str | None = None, reason: str = ""
 ) -> dict[str, Decision]:
     for both in set(approve) & set(deny):
         raise ConfigError(f"{both!r} is both approved and denied. Choose one.")
     try:
         args = None if changed is None else json.loads(changed)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"--args is not valid JSON: {error}.") from error
     if changed is not None and (len(approve) != 1 or not isinstance(args, dict)):
         raise ConfigError(
@@ -78,6 +75,6 @@ def read_decisions(
 def _latest_open(sessions: Sessions) -> str:
     for info in sessions.list():
         if info.status not in ("completed", "rewound"):
-            click.echo(f"Resuming {info.id}.", err=True)
+            remark(f"Resuming {info.id}.")
             return info.id
     raise ConfigError("No session is waiting to be resumed. See: ferrule sessions list")

@@ -8,8 +8,16 @@ from typing import Any
 
 import click
 
-from ferrule.cli.options import MAX_INPUT_BYTES, AgentFlags, agent_options, store_option
-from ferrule.cli.outcome import is_attended, json_option, show_run
+from ferrule.cli.options import (
+    MAX_INPUT_BYTES,
+    AgentFlags,
+    agent_options,
+    json_option,
+    session_option,
+    store_option,
+)
+from ferrule.cli.outcome import is_attended, show_run
+from ferrule.cli.printing import remark
 from ferrule.errors import ConfigError
 from ferrule.journal.store import new_id
 from ferrule.messages import Media
@@ -21,9 +29,9 @@ _PIPE_WAIT_SECONDS = 3
 @click.argument("prompt", nargs=-1)
 @agent_options
 @click.option("--attach", metavar="FILE", multiple=True, help="An image or a PDF to send with the prompt.")
-@click.option("--session", metavar="ID", help="Continue this conversation, or start it under this name.")
+@session_option
 @store_option
-@json_option
+@json_option()
 def command(
     prompt: tuple[str, ...],
     attach: tuple[str, ...],
@@ -57,9 +65,7 @@ def _piped_text(*, wait: bool) -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     if not wait and _is_silent():
-        click.echo(
-            "Nothing came on standard input, so it was left out. Add - to the prompt to wait.", err=True
-        )
+        remark("Nothing came on standard input, so it was left out. Add - to the prompt to wait.")
         return ""
     data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
     if len(data) > MAX_INPUT_BYTES:

@@ -8,8 +8,8 @@ import click
 import msgspec
 
 from ferrule.cli import EXIT_FAILED
-from ferrule.cli.options import store_option
-from ferrule.cli.outcome import print_json, print_table
+from ferrule.cli.options import json_option, store_option
+from ferrule.cli.printing import print_json, print_table, remark, show
 from ferrule.errors import ConfigError, SessionBusy, SessionNotFound
 from ferrule.journal import records as r
 from ferrule.journal.store import Store, live_records
@@ -39,7 +39,7 @@ def command() -> None:
 @click.option(
     "-n", "--limit", type=click.IntRange(1), default=50, show_default=True, help="How many to list."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+@json_option("a JSON list")
 @store_option
 def list_sessions(limit: int, as_json: bool, store: str | None) -> None:
     """List sessions, the latest first."""
@@ -47,7 +47,7 @@ def list_sessions(limit: int, as_json: bool, store: str | None) -> None:
     if as_json:
         print_json(msgspec.to_builtins(found[:limit]))
     elif not found:
-        click.echo("There are no sessions yet. `ferrule run` starts one.", err=True)
+        remark("There are no sessions yet. `ferrule run` starts one.")
     else:
         rows = [("SESSION", "UPDATED", "STATUS", "FIRST PROMPT")]
         rows += [
@@ -55,14 +55,14 @@ def list_sessions(limit: int, as_json: bool, store: str | None) -> None:
         ]
         print_table(rows)
     if len(found) > limit:
-        click.echo("There are more. Raise --limit to see them.", err=True)
+        remark("There are more. Raise --limit to see them.")
 
 
-@command.command()
+@command.command("show")
 @click.argument("session")
 @click.option("--full", is_flag=True, help="Do not shorten long texts.")
 @store_option
-def show(session: str, full: bool, store: str | None) -> None:
+def show_records(session: str, full: bool, store: str | None) -> None:
     """Print a session's records, with the numbers that fork and rewind take."""
     records = _open(store).records(session)
     live = dict(live_records(records))
@@ -72,12 +72,8 @@ def show(session: str, full: bool, store: str | None) -> None:
         for index, (label, text, style) in enumerate(_describe(record, 10**9 if full else 60)):
             text = printable(text if full else one_line(text, 160)).replace("\n", "\n" + " " * 16)
             number = "" if index else position + 1
-            lines.append(
-                (
-                    f"{number:>4}  {label:<9} {text}{'  (rewound)' if undone else ''}",
-                    "dim" if undone else style,
-                )
-            )
+            line = f"{number:>4}  {label:<9} {text}"
+            lines.append((f"{line}  (rewound)", "dim") if undone else (line, style))
     Screen().lines(lines)
 
 
@@ -102,11 +98,8 @@ def _describe(record: r.AnyRecord, width: int) -> Iterator[tuple[str, str, str]]
             yield from (("asks", f"{p.name} ({p.id}): {p.reason}", "yellow") for p in record.pending)
         case r.Decided():
             changes = f" with {record.args}" if record.args else ""
-            yield (
-                "approved" if record.approved else "denied",
-                f"{record.pending_id}{changes} {record.reason}",
-                "yellow",
-            )
+            verdict = "approved" if record.approved else "denied"
+            yield verdict, f"{record.pending_id}{changes} {record.reason}", "yellow"
         case r.FileChanged():
             yield "file", record.path, "dim"
         case r.ReplyRejected():
@@ -155,7 +148,7 @@ def copy(names: tuple[str, ...], to: str, store: str | None) -> None:
             copied += run_blocking(_copy(source, target, name))
         except (SessionBusy, SessionNotFound, ConfigError) as error:
             failed += 1
-            click.echo(printable(str(error)), err=True)
+            remark(str(error))
     click.echo(f"Copied: {copied}. Already there: {len(names) - copied - failed}. Not copied: {failed}.")
     sys.exit(EXIT_FAILED if failed else 0)
 
@@ -192,7 +185,12 @@ def fork(session: str, at: int | None, name: str | None, store: str | None) -> N
 @store_option
 def rewind(session: str, to: int | None, keep_files: bool, store: str | None) -> None:
     """Take back a session's latest steps, and the file changes that they made."""
-    Screen().lines(rewind_lines(_open(store).rewind(session, to, files=not keep_files)))
+    from ferrule.toolkits.files.undo import FilesChanged
+
+    try:
+        Screen().lines(rewind_lines(_open(store).rewind(session, to, files=not keep_files)))
+    except FilesChanged as error:
+        raise FilesChanged(error.paths, "add --keep-files") from None
 
 
 @command.command()
@@ -201,9 +199,9 @@ def rewind(session: str, to: int | None, keep_files: bool, store: str | None) ->
 @store_option
 def delete(names: tuple[str, ...], yes: bool, store: str | None) -> None:
     """Remove sessions for good."""
-    if not yes and sys.stdin.isatty():
+    if not yes and sys.stdin is not None and sys.stdin.isatty():
         click.confirm(f"Delete {', '.join(names)} for good?", abort=True, err=True)
     sessions = _open(store)
     for name in names:
         sessions.delete(name)
-        click.echo(f"Deleted {printable(name)}.")
+        show(f"Deleted {name}.")

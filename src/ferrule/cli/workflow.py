@@ -13,21 +13,29 @@ from typing import Any
 import click
 
 from ferrule.cli import EXIT_PAUSED, EXIT_USAGE
-from ferrule.cli.options import enter_folder, import_nodes, nodes_option, store_hint, store_option
-from ferrule.cli.outcome import json_option, print_json, print_table, reported
+from ferrule.cli.options import (
+    enter_folder,
+    import_nodes,
+    json_option,
+    nodes_option,
+    store_hint,
+    store_option,
+    working_folder,
+)
+from ferrule.cli.outcome import reported, show_pending
+from ferrule.cli.printing import print_json, print_table, remark, show
 from ferrule.cli.resume import read_decisions
 from ferrule.errors import ConfigError
 from ferrule.events import Nested, Notice
 from ferrule.graph.codec import to_json
 from ferrule.graph.plan import GraphSpec
-from ferrule.journal.graph_records import GraphStarted, NodeFinished, Question
+from ferrule.journal.graph_records import GraphStarted, NodeFinished
 from ferrule.journal.store import latest_start, new_id
 from ferrule.runtime.paths import default_store
 from ferrule.runtime.streams import Stream
 from ferrule.sessions import Sessions
 from ferrule.terminal import Screen
-from ferrule.terminal.calls import question_lines
-from ferrule.text.safe import printable, storable
+from ferrule.text.safe import printable
 from ferrule.workflow import Problem, Workflow, WorkflowResult, example_files, node_types
 
 _set_option = click.option(
@@ -54,7 +62,7 @@ def command() -> None:
 @_model_option
 @click.option("--session", metavar="ID", help="Keep the run under this name.")
 @store_option
-@json_option
+@json_option()
 def run(
     file: str,
     settings: Sequence[str],
@@ -73,9 +81,9 @@ def run(
     if problems := workflow.check(inputs):
         raise workflow.error(problems)
     for caution in workflow.cautions(inputs):
-        click.echo(printable(f"Note: {caution}"), err=True)
+        remark(f"Note: {caution}")
     spec = workflow.start_spec(inputs, new_id() if session is None else session, model=model)
-    spec.origin = {"file": file, "nodes": list(nodes), "model": model, "cwd": storable(os.getcwd())}
+    spec.origin = {"file": file, "nodes": list(nodes), "model": model, "cwd": working_folder()}
     _show_run(workflow, spec, store, as_json)
 
 
@@ -86,7 +94,7 @@ def run(
 @click.option("--answer", metavar="ID=TEXT", multiple=True, help="Answer a node's question.")
 @_model_option
 @store_option
-@json_option
+@json_option()
 def resume(
     session: str,
     approve: tuple[str, ...],
@@ -97,9 +105,7 @@ def resume(
     as_json: bool,
 ) -> None:
     """Go on with a paused, failed or interrupted run, from its file as it is now."""
-    decisions = read_decisions(approve, None, deny, "") | dict(
-        _split("--answer", "ID=TEXT", one) for one in answer
-    )
+    decisions = read_decisions(approve, deny) | dict(_split("--answer", "ID=TEXT", one) for one in answer)
     sessions = Sessions(store or default_store())
     start = latest_start(sessions.records(session))
     origin = (start.origin if isinstance(start, GraphStarted) else None) or {}
@@ -109,16 +115,15 @@ def resume(
         )
     enter_folder(origin)
     workflow = _load(origin["file"], origin.get("nodes", ()), sessions.store)
-    _show_run(
-        workflow, workflow.resume_spec(session, decisions, model=model or origin.get("model")), store, as_json
-    )
+    spec = workflow.resume_spec(session, decisions, model=model or origin.get("model"))
+    _show_run(workflow, spec, store, as_json)
 
 
 @command.command()
 @click.argument("file")
 @_set_option
 @nodes_option
-@click.option("--json", "as_json", is_flag=True, help="Print the problems and cautions as JSON.")
+@json_option("the problems and cautions as JSON")
 def check(file: str, settings: Sequence[str], nodes: Sequence[str], as_json: bool) -> None:
     """List every problem in FILE, and the settings to read before running it. Nothing runs."""
     cautions = []
@@ -135,14 +140,14 @@ def check(file: str, settings: Sequence[str], nodes: Sequence[str], as_json: boo
     if as_json:
         print_json({"problems": list(map(asdict, problems)), "cautions": list(map(asdict, cautions))})
         sys.exit(EXIT_USAGE if problems else 0)
-    click.echo(
-        printable("\n".join([f"{file} has no problems.", *(f"Note: {caution}" for caution in cautions)]))
-    )
+    show(f"{file} has no problems.")
+    for caution in cautions:
+        show(f"Note: {caution}")
 
 
 @command.command("nodes")
 @nodes_option
-@click.option("--json", "as_json", is_flag=True, help="Print every port's details as JSON.")
+@json_option("every port's details as JSON")
 def list_nodes(nodes: Sequence[str], as_json: bool) -> None:
     """List the types of node."""
     import_nodes(nodes)
@@ -152,7 +157,7 @@ def list_nodes(nodes: Sequence[str], as_json: bool) -> None:
         return
     for kind in kinds:
         ports = f"{', '.join(kind.inputs)} -> {', '.join(kind.outputs)}"
-        click.echo(printable(f"{kind.name} ({kind.category}): {kind.description}\n    {ports}"))
+        show(f"{kind.name} ({kind.category}): {kind.description}\n    {ports}")
 
 
 @command.command()
@@ -165,10 +170,10 @@ def examples(copy_to: str | None) -> None:
     for path in example_files().values():
         target = Path(copy_to, path.name)
         if target.exists():
-            click.echo(printable(f"Kept {target}, which is there already."))
+            show(f"Kept {target}, which is there already.")
         else:
             Workflow.load(path).save(target)
-            click.echo(printable(f"Wrote {target}"))
+            show(f"Wrote {target}")
 
 
 def _load(file: str, modules: Sequence[str], store: Any) -> Workflow:
@@ -229,18 +234,8 @@ def _show_run(workflow: Workflow, spec: GraphSpec, store: str | None, as_json: b
         print_json(result.to_dict())
     elif result.status == "completed":
         _print_outputs(workflow, result)
-    for question in result.pending:
-        _show_question(screen, question, again)
+    show_pending(screen, result.pending, again)
     sys.exit(EXIT_PAUSED if result.pending else 0)
-
-
-def _show_question(screen: Screen, question: Question, again: str) -> None:
-    if question.reason == "input":
-        screen.note(f"{question.name} asks: {question.preview}")
-        screen.note(f"To answer: {again} --answer {shlex.quote(question.id)}=TEXT")
-    else:
-        screen.lines(question_lines(question))
-        screen.note(f"To decide: {again} --approve {shlex.quote(question.id)}   (or --deny)")
 
 
 def _print_outputs(workflow: Workflow, result: WorkflowResult) -> None:

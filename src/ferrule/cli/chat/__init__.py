@@ -10,15 +10,20 @@ import click
 
 from ferrule.cli.chat import project
 from ferrule.cli.chat.conversation import HELP, Chat
-from ferrule.cli.options import AgentFlags, agent_options, store_hint, store_option
+from ferrule.cli.options import (
+    AgentFlags,
+    agent_options,
+    session_option,
+    store_hint,
+    store_option,
+    working_folder,
+)
 from ferrule.cli.outcome import is_attended
+from ferrule.cli.printing import remark
 from ferrule.errors import ConfigError
 from ferrule.journal.records import RunStarted
 from ferrule.journal.store import Store, check_session_name, new_id
 from ferrule.runtime.blocking import run_blocking
-from ferrule.runtime.paths import default_store
-from ferrule.stores import open_store
-from ferrule.text.safe import printable
 
 MAX_SESSIONS_SEARCHED = 1000
 
@@ -27,7 +32,7 @@ MAX_SESSIONS_SEARCHED = 1000
 @click.argument("prompt", nargs=-1)
 @agent_options
 @click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest session of this folder.")
-@click.option("--session", metavar="ID", help="Continue this conversation, or start it under this name.")
+@session_option
 @click.option("--no-agents-md", is_flag=True, help="Do not read the project's AGENTS.md files.")
 @store_option
 def command(
@@ -48,15 +53,13 @@ def command(
     if latest and session is not None:
         raise ConfigError("--continue and --session both choose the session. Give one of them.")
     given, attended = AgentFlags(**flags), is_attended()
-    journals = given.build(store).store if given.agent else open_store(store or default_store())
-    session = (
-        _latest_here(journals) if latest else new_id() if session is None else check_session_name(session)
-    )
-    described = replace(
-        _with_defaults(given.as_before(_origin(journals, session))), agents_md=not no_agents_md
-    )
-    agent = described.build(None, attended=attended).replace(store=journals)
-    chat = Chat(agent, described, session, attended=attended)
+    journals = given.find_store(store)
+    if latest:
+        session = _latest_here(journals)
+    session = new_id() if session is None else check_session_name(session)
+    described = _with_defaults(given.as_before(_origin(journals, session)))
+    described = replace(described, agents_md=not no_agents_md)
+    chat = Chat(described.build(journals, attended=attended), described, session, store, attended=attended)
     if attended:
         _greet(chat)
     chat.attempt(chat.recap)
@@ -78,10 +81,6 @@ def command(
         )
 
 
-def _warn(text: str) -> None:
-    click.echo(printable(text), err=True)
-
-
 def _origin(store: Store, session: str) -> dict[str, Any]:
     records = reversed(run_blocking(store.read(session)))
     return next((r.origin for r in records if isinstance(r, RunStarted) and r.origin), {})
@@ -89,7 +88,7 @@ def _origin(store: Store, session: str) -> dict[str, Any]:
 
 def _latest_here(store: Store) -> str:
     for info in run_blocking(store.sessions(limit=MAX_SESSIONS_SEARCHED)):
-        if _origin(store, info.id).get("cwd") == os.getcwd():
+        if _origin(store, info.id).get("cwd") == working_folder():
             return info.id
     raise ConfigError(
         "No recent session began in this folder. Leave out --continue, or see: ferrule sessions list"
@@ -100,7 +99,7 @@ def _with_defaults(flags: AgentFlags) -> AgentFlags:
     """They are written out as flags, so that `ferrule resume` builds the same agent."""
     if flags.agent:
         return flags
-    tools = project.default_tools(flags.model, _warn) if flags.tools is None else flags.tools
+    tools = project.default_tools(flags.model, remark) if flags.tools is None else flags.tools
     return replace(flags, tools=tools, instructions=flags.instructions or project.INSTRUCTIONS)
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-import click
-
 from ferrule.agent import Agent
-from ferrule.cli import EXIT_FAILED, EXIT_PAUSED, exit_code
+from ferrule.cli import EXIT_FAILED, EXIT_LIMIT, EXIT_PAUSED, exit_code
 from ferrule.cli.chat.screen import ChatScreen
 from ferrule.cli.options import AgentFlags
+from ferrule.cli.outcome import resume_command, show_pending
+from ferrule.cli.printing import show
 from ferrule.errors import ConfigError, FerruleError, LimitReached, suggest
 from ferrule.journal.records import AnyRecord, CallFinished, Compacted, ModelReplied
 from ferrule.journal.state import State
@@ -20,8 +20,9 @@ from ferrule.messages import AIMessage, HumanMessage
 from ferrule.models.presets import PRESETS, resolve_model
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.protected import hide_passwords, redact
-from ferrule.terminal.calls import fit, question_lines, rewind_lines
-from ferrule.text.safe import clip, one_line, printable
+from ferrule.terminal.calls import fit, rewind_lines
+from ferrule.text.safe import clip, one_line
+from ferrule.toolkits.files.undo import FilesChanged
 from ferrule.tools.toolkit import ToolSet
 from ferrule.usage import Usage
 
@@ -47,8 +48,11 @@ _RECAP_CHARS = 1500
 
 
 class Chat:
-    def __init__(self, agent: Agent, flags: AgentFlags, session: str, *, attended: bool) -> None:
+    def __init__(
+        self, agent: Agent, flags: AgentFlags, session: str, store_flag: str | None, *, attended: bool
+    ) -> None:
         self.agent, self.flags, self.session, self.attended = agent, flags, session, attended
+        self._store_flag = store_flag
         self._structured = agent.settings["output_schema"] is not None
         self.screen = ChatScreen(answers=not self._structured)
         self.exit_code = 0
@@ -73,14 +77,15 @@ class Chat:
             if not self.attended:
                 raise
             self.screen.note("Stopped. Type a message, or /resume to go on.")
+        except LimitReached as error:
+            self.exit_code = EXIT_LIMIT
+            self.screen.note(f"{redact(error.cause)} /resume goes on.")
+        except FerruleError as error:
+            self.exit_code = exit_code(error)
+            self.screen.note(redact(f"Error: {error}"), "red")
         except Exception as error:
-            is_ours = isinstance(error, FerruleError)
-            self.exit_code = exit_code(error) if isinstance(error, FerruleError) else EXIT_FAILED
-            text = redact(str(error) if is_ours else f"{type(error).__name__}: {error}")
-            if isinstance(error, LimitReached):
-                self.screen.note(f"{redact(error.cause)} /resume goes on.")
-            else:
-                self.screen.note(f"Error: {text}", "red")
+            self.exit_code = EXIT_FAILED
+            self.screen.note(redact(f"Error: {type(error).__name__}: {error}"), "red")
         finally:
             self.screen.end_text()
 
@@ -89,12 +94,15 @@ class Chat:
         result = self.screen.follow(self.agent.advance, spec)
         if result.status == "paused":
             self.exit_code = EXIT_PAUSED
-            for pending in () if self.screen.can_ask else result.pending:
-                self.screen.lines(question_lines(pending))
-            how = "/resume asks again" if self.screen.can_ask else f"See: ferrule resume {self.session}"
-            self.screen.note(f"The call has not run, and a new message drops it. {how}")
+            dropped = "The call has not run, and a new message drops it."
+            if self.screen.can_ask:
+                self.screen.note(f"{dropped} /resume asks again.")
+            else:
+                resume = resume_command(self.session, self.agent, self._store_flag)
+                show_pending(self.screen, result.pending, resume)
+                self.screen.note(dropped)
         elif self._structured:
-            click.echo(printable(result.content))
+            show(result.content)
         elif not result.content.strip():
             self.screen.note("The model gave no answer.", "dim")
 
@@ -146,10 +154,8 @@ class Chat:
             return
         try:
             rewind = self.agent.sessions.rewind(self.session, files=not keep)
-        except FerruleError as error:
-            raise FerruleError(
-                str(error).replace("rewind without restoring files", "use /undo keep")
-            ) from error
+        except FilesChanged as error:
+            raise FilesChanged(error.paths, "use /undo keep") from None
         self.screen.note(f"Took back: {one_line(run.messages[-1].content)}", "")
         self.screen.lines(list(rewind_lines(rewind))[1:])
 

@@ -8,7 +8,7 @@ from ferrule.agent import Agent
 from ferrule.cli.options import parse_tools
 from ferrule.errors import ConfigError
 from ferrule.text.encoding import decode_text
-from ferrule.toolkits.skills import DEFAULT_FOLDERS
+from ferrule.toolkits.skills import SkillTools
 
 MAX_AGENTS_MD_BYTES = 32 * 1024
 
@@ -64,10 +64,10 @@ def default_tools(model: str | None, warn: Callable[[str], None]) -> str:
         names.remove("shell")
     if is_embedded:  # It gets no skills, whose list would crowd its window.
         warn("The embedded model can take minutes to read these tools. --tools calculator is quicker.")
-    elif _has_skills():
-        names.append("skills")
+    else:
+        found = SkillTools()
+        for problem in found.problems:
+            warn(problem)
+        if found.skills:
+            names.append("skills")
     return ",".join(names)
-
-
-def _has_skills() -> bool:
-    return any(os.path.isdir(os.path.expanduser(folder)) for folder in DEFAULT_FOLDERS)

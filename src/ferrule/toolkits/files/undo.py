@@ -16,6 +16,20 @@ from ferrule.toolkits.files.disk import Splice, digest, open_content, replace_co
 Write = list[FileChanged]
 
 
+class FilesChanged(FerruleError):
+    """Nothing was restored. `instead` says how to leave the files alone, in a front end's own words."""
+
+    def __init__(self, paths: Sequence[str], instead: str = "rewind without restoring files") -> None:
+        super().__init__(paths, instead)
+        self.paths, self._instead = paths, instead
+
+    def __str__(self) -> str:
+        return (
+            "No file was restored, because these have changed since the agent wrote them: "
+            f"{', '.join(self.paths)}. Undo those changes first, or {self._instead}."
+        )
+
+
 class _Changed(Exception):
     """The file is in no state that its records lead back from."""
 
@@ -35,10 +49,7 @@ def undo_changes(changes: Sequence[FileChanged]) -> list[str]:
         except OSError as error:
             conflicts.append(f"{path} ({error.strerror})")
     if conflicts:
-        raise FerruleError(
-            f"No file was restored, because these have changed since the agent wrote them: "
-            f"{', '.join(conflicts)}. Undo those changes first, or rewind without restoring files."
-        )
+        raise FilesChanged(conflicts)
     restored = []
     # Created files go first: one of them may stand where a restored file needs its folder.
     for path, writes in sorted(histories.items(), key=lambda item: item[1][0][0].before is not None):

@@ -1,0 +1,83 @@
+"""Whether a job may send another request: it has not stopped, its budget holds, and the rate allows it."""
+
+import asyncio
+import contextlib
+import time
+from typing import Any
+
+from ferrule.batch.options import BatchOptions
+from ferrule.batch.output import Output
+from ferrule.batch.pace import Pace
+from ferrule.errors import ConfigError, FerruleError, LimitReached
+from ferrule.events import Event, Nested, Notice
+from ferrule.hooks import Hook
+from ferrule.journal.records import Compacted, ModelReplied
+from ferrule.runtime.threads import in_thread
+
+
+class Stopped(FerruleError):
+    """Ends a row's run before its next request, to be resumed by a later command."""
+
+
+class Gate(Hook):
+    def __init__(self, output: Output, options: BatchOptions, pace: Pace) -> None:
+        self.output, self.pace = output, pace
+        self.stopped_by: Exception | None = None
+        self._max_tokens, self._max_cost = options.get("max_tokens"), options.get("max_cost")
+        self._stopping = asyncio.Event()
+
+    async def around_model(self, request: Any, context: Any, proceed: Any) -> Any:
+        await self.admit()
+        return await proceed(request)
+
+    async def admit(self) -> None:
+        self._check()
+        await self.pace.turn()
+        self._check()
+
+    def _check(self) -> None:
+        spent, tokens, cost = self.output.state, self._max_tokens, self._max_cost
+        if tokens and spent.tokens >= tokens:
+            used = f"The batch used {spent.tokens:,} tokens of a budget of {tokens:,}."
+            self.stop(LimitReached(f"{used} Raise the budget to go on.", limit="tokens"))
+        elif cost and spent.cost is None:
+            self.stop(ConfigError("The model's price is unknown. Set a budget of tokens instead of cost."))
+        elif cost and spent.cost and spent.cost >= cost:
+            used = f"The batch cost ${spent.cost:.4f} of a budget of ${cost:g}."
+            self.stop(LimitReached(f"{used} Raise the budget to go on.", limit="cost"))
+        if self.stopped_by is not None:
+            raise Stopped("The batch stopped.")
+
+    def stop(self, error: Exception) -> None:
+        """Requests under way are paid for, so they are left to finish."""
+        self.stopped_by = self.stopped_by or error
+        self._stopping.set()
+
+    async def pause(self, seconds: float) -> None:
+        """Less, if the job stops meanwhile."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._stopping.wait(), seconds)
+
+
+class Meter:
+    """Gets the events of one try at a row, and tells the gate what was spent and what was refused."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self.sent = time.monotonic()
+        """When the latest request went out."""
+        self.replied = False
+
+    async def __call__(self, event: Event) -> None:
+        while isinstance(event, Nested):
+            event = event.event
+        if isinstance(event, Notice) and event.status:
+            if event.status == 429:
+                self._gate.pace.slow_down(self.sent)
+            await self._gate.pace.turn()  # The model's own retry is a request too.
+            self.sent = time.monotonic()
+        elif isinstance(event, ModelReplied):
+            await in_thread(self._gate.output.spend, event.message.usage)
+            self.sent, self.replied = time.monotonic(), True
+        elif isinstance(event, Compacted) and event.usage:
+            await in_thread(self._gate.output.spend, event.usage)

@@ -1,0 +1,36 @@
+"""What the commands print. Results go to stdout, remarks to stderr, and neither can drive a terminal."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from ferrule.text.safe import printable
+
+
+def show(text: str) -> None:
+    click.echo(printable(text))
+
+
+def remark(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def print_json(value: Any) -> None:
+    """ASCII only, so that it survives any pipe's encoding and cannot drive a terminal."""
+    click.echo(json.dumps(value))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    from rich.cells import cell_len
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        click.echo("  ".join(padded).rstrip())
