@@ -96,6 +96,10 @@ JOIN = "join"
         lambda state, table={"c": "join"}: table[state["log"][-1]],
         lambda state, target="join": target if state["log"] else "c",
         lambda state: JOIN if state["log"] else "c",
+        lambda state: "JOIN".lower() if state["log"] else "c",
+        lambda state: "c" if not state["log"] else "JOIN".lower(),
+        lambda state: "JOIN".lower() or "c",
+        lambda state: ["JOIN".lower(), END] if state["log"] else ["c"],
     ],
 )
 def test_a_join_waits_for_a_router_whose_code_does_not_name_it(router, branches, rounds):
@@ -103,6 +107,19 @@ def test_a_join_waits_for_a_router_whose_code_does_not_name_it(router, branches,
     builder.add_conditional_edges("last", until("last", rounds, "s", END), ["s", END])
     log = builder.compile().invoke({})["log"]
     assert [node for node in log if node in ("c", "join", "last")] == ["c", "join", "last"] * rounds
+
+
+@pytest.mark.parametrize(
+    "router",
+    [
+        lambda state: "z" if state["log"] else END,
+        lambda state: ["z", END] if state["log"] else ("z", "z", "z"),
+        lambda state: [Send("z", state) for _ in range(1)],
+    ],
+)
+def test_a_router_that_names_its_targets_holds_no_other_branch_up(router):
+    builder = graph_of("START>a a>b b>c START>x x>y").add_node("z", logs("z"))
+    assert steps(builder.add_conditional_edges("y", router)) == "a+x b+y c+z"
 
 
 def test_a_join_waits_for_each_of_two_routers_that_give_no_clue():

@@ -8,24 +8,23 @@ from functools import cache
 from typing import Any, Self
 
 from ferrule.agent import Agent
-from ferrule.errors import ConfigError, suggest
+from ferrule.errors import ConfigError
 from ferrule.graph import nodes as adapters
 from ferrule.graph.codec import Codec
 from ferrule.graph.compiled import CompiledGraph, check_limit
-from ferrule.graph.control import END, START, Command
+from ferrule.graph.control import END, START
 from ferrule.graph.flow import Router, Wiring
 from ferrule.graph.functions import Function, literals
-from ferrule.graph.joins import Joins, depth_first
+from ferrule.graph.joins import Joins
 from ferrule.graph.messages import RemoveMessage
 from ferrule.graph.plan import MAX_CONCURRENCY, Node, Plan, check_node_name, digest
 from ferrule.graph.schema import StateSchema, fields_of
 from ferrule.graph.tool_node import ToolNode
+from ferrule.graph.ways import Ways
 from ferrule.stores import StoreLike, open_store
 
 SPARE_STEPS = 1000
 """Unless told otherwise, a run may take this many steps more than the graph has nodes."""
-
-Ways = dict[str, dict[str, str | None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +128,7 @@ class StateGraph:
     ) -> CompiledGraph:
         """Raises `ConfigError` with every unknown and unreachable node. `checkpointer` is LangGraph's `store`."""
         gated = set([interrupt_before] if isinstance(interrupt_before, str) else interrupt_before)
-        ways, blind = self._ways(gated)
+        ways = self._ways(gated)
         functions = [added.action for added in self._nodes.values() if isinstance(added.action, Function)]
         schema = StateSchema(self._schemas[0])
         for kind in dict.fromkeys(
@@ -154,7 +153,7 @@ class StateGraph:
         )
         shown = None if self._schemas[2] is None else set(fields_of(self._schemas[2]))
         stops = {node for node in gated if not self._nodes[node].approval}
-        wiring = Wiring(schema, order, edges, routers, ways, Joins(ways, blind), stops)
+        wiring = Wiring(schema, order, edges, routers, ways.known, Joins(ways.known, ways.blind), stops)
         return CompiledGraph(plan, wiring, open_store(store or checkpointer), shown)
 
     def _compile_node(self, name: str, schema: StateSchema, nodes: Mapping[str, int], gated: bool) -> Node:
@@ -172,62 +171,17 @@ class StateGraph:
         node.approval = added.approval or gated
         return node
 
-    def _ways(self, gated: set[str]) -> tuple[Ways, list[str]]:
-        """Every way that a run may go, guessed for routers that declare none, and the nodes that give no clue."""
-        ways: Ways = {node: {} for node in (START, *self._nodes, *self._edges, *self._routers)}
-        undeclared: list[tuple[str, Function]] = []
+    def _ways(self, gated: set[str]) -> Ways:
+        ways = Ways(self._nodes)
         for source, routers in self._routers.items():
             for function, paths in routers:
-                paths = {value: value for value in literals(function.returns)} if paths is None else paths
-                ways[source] |= {to: "" if key == to else str(key) for key, to in paths.items()}
-                if not paths or "Send" in str(function.returns):
-                    undeclared.append((source, function))
+                ways.add_router(source, function, paths)
         for node, added in self._nodes.items():
-            ways[node] |= dict.fromkeys(added.destinations, "")
-            if isinstance(action := added.action, Function) and not added.destinations:
-                uses = getattr(getattr(action.function, "__code__", None), "co_names", ())
-                if action.returns is Command or "Command" in uses:
-                    undeclared.append((node, action))
+            ways.add_node(node, added.action, added.destinations)
         for source, targets in self._edges.items():
-            ways[source] |= dict.fromkeys(targets)
-        problems = list(dict.fromkeys(self._unknown(ways, gated)))
-        blind = []
-        for source, function in undeclared:
-            if not (named := sorted(function.mentions() & self._nodes.keys())):
-                blind.append(source)
-            for target in (*named, END):
-                ways[source].setdefault(target, "")
-        reached = set(depth_first(ways, START))
-        guessers = [source for source, _ in undeclared if source in reached]
-        targeted = {target for targets in ways.values() for target in targets}
-        for node in sorted(self._nodes, key=targeted.__contains__) if guessers else ():
-            if node not in reached:
-                reached.update(depth_first(ways, node))
-                for source in guessers:
-                    ways[source][node] = ""
-        if not ways[START]:
-            problems.append('The graph has no entry. Write add_edge(START, "first_node").')
-        elif lost := [repr(node) for node in self._nodes if node not in reached]:
-            problems.append(
-                f"No path from START leads to {', '.join(lost)}. Add an edge, or remove the node."
-            )
-        if problems:
-            raise ConfigError("\n".join(problems))
-        return ways, blind
-
-    def _unknown(self, ways: Ways, gated: set[str]) -> Iterable[str]:
-        for source, targets in ways.items():
-            if source == END or START in targets:
-                yield "No edge may leave END or lead to START. Connect the nodes themselves."
-                continue
-            if source != START and source not in self._nodes:
-                yield f"An edge starts at {source!r}, which is no node. {suggest(source, self._nodes)}"
-            for target in targets:
-                if target != END and target not in self._nodes:
-                    known = suggest(str(target), self._nodes)
-                    yield f"An edge from {source!r} leads to {target!r}, which is no node. {known}"
-        for name in sorted(gated - self._nodes.keys()):
-            yield f"interrupt_before names {name!r}, which is no node. {suggest(name, self._nodes)}"
+            ways.add_edges(source, targets)
+        ways.complete(gated)
+        return ways
 
 
 def _name(node: Any) -> str:

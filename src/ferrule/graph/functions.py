@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -11,6 +12,9 @@ from typing import Any, Literal, get_args, get_origin
 
 from ferrule.errors import ConfigError
 from ferrule.tools.context import RunContext
+
+_LOADS_A_NAME = ("LOAD_CONST", "LOAD_GLOBAL", "LOAD_DEREF", "LIST_EXTEND")
+"""The last instructions of a text, of a variable from outside the function, and of a list of texts."""
 
 
 def resolve_hint(function: Any, hint: Any) -> Any:
@@ -60,14 +64,50 @@ class Function:
             extras[self._config] = {"configurable": {}, **config}
         return partial(self.function, **extras)
 
+    @property
+    def _bare(self) -> Any:
+        return inspect.unwrap(getattr(self.function, "func", self.function))
+
+    def uses(self, name: str) -> bool:
+        """Whether its code has this name from outside, such as "Send", also in a comprehension."""
+        return any(
+            name in (*code.co_names, *code.co_freevars)
+            for code in _codes(getattr(self._bare, "__code__", None))
+        )
+
+    def computes_result(self) -> bool:
+        """Whether it may return anything but a constant, so that `mentions` may have missed a target."""
+        code = getattr(self._bare, "__code__", None)
+        steps = list(dis.get_instructions(code)) if code else []
+        returns = {step.offset for step in steps if step.opname == "RETURN_VALUE"}
+        # A value is returned at once, or after a jump from a branch of `x if y else z`.
+        return any(
+            not _is_constant(steps, at - 1)
+            for at, step in enumerate(steps)
+            if step.offset in returns or (step.opcode in dis.hasjrel and step.argval in returns)
+        )
+
     def mentions(self) -> set[str]:
         """The texts in the function's code and its constants: a guess at the targets of one that declares none."""
-        function = inspect.unwrap(getattr(self.function, "func", self.function))
+        function = self._bare
         texts = set(_texts(getattr(function, "__code__", None)))
         with suppress(TypeError, ValueError):  # It is no plain function, or a variable is not yet set.
             nonlocals, constants, *_ = inspect.getclosurevars(function)
             texts.update(_texts((*nonlocals.values(), *constants.values(), function.__defaults__)))
         return texts
+
+
+def _is_constant(steps: list[dis.Instruction], last: int) -> bool:
+    if steps[last].opname in ("BUILD_LIST", "BUILD_TUPLE"):
+        return all(_is_constant(steps, at) for at in range(last - steps[last].argval, last))
+    return steps[last].opname in _LOADS_A_NAME
+
+
+def _codes(constant: Any) -> Iterator[CodeType]:
+    if isinstance(constant, CodeType):
+        yield constant
+        for inner in constant.co_consts:
+            yield from _codes(inner)
 
 
 def _texts(constant: Any) -> Iterator[str]:
