@@ -173,3 +173,10 @@ async def test_an_allowed_site_either_matches_or_is_refused_at_the_start():
     for host in ("https://agents.test", "*.agents.test"):
         with pytest.raises(ConfigError, match="not a host's name"):
             Access(hosts=host)
+
+
+async def test_a_built_in_route_that_is_made_public_reaches_no_session():
+    async with running(app_with(access=Access(keys=[ALICE], public=["/v1/*"]))) as client:
+        assert (await client.get("/v1/models"))["data"][0]["id"] == "agent"
+        for reply in (await client.get("/v1/sessions"), await client.run()):
+            assert reply.refusal == (403, "key_required")

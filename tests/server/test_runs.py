@@ -275,3 +275,28 @@ async def test_a_refused_request_is_not_shown_as_the_error_of_the_run():
             run = (await client.get("/v1/sessions/a"))["run"]
             assert (run["status"], run["error"]) == (status, None)
             await client.post("/v1/sessions/a/resume", decisions={"call_1": True})
+
+
+async def test_the_output_fits_the_schema_of_the_agent_that_was_handed_the_conversation():
+    counter = Agent(ScriptedModel(['{"n": 3}']), name="counter", output_schema={"type": "object"})
+    async with serving(call("transfer_to_counter"), tools=counter.as_handoff()) as client:
+        run = await client.run()
+        assert run["output"] == {"n": 3}
+        described = (await client.get("/openapi.json"))["components"]["schemas"]["Run"]
+        assert list(run.body) == list(described["properties"])
+
+
+async def test_sessions_are_listed_by_status_a_page_at_a_time():
+    pay, _ = payments()
+    async with serving(*[call("pay", amount=1), "Free."] * 3, tools=pay) as client:
+        for session in "abcdef":
+            await client.run(session=session)
+        for query, ids in (("paused", "eca"), ("completed&offset=1&limit=1", "d"), ("failed", "")):
+            assert [info["id"] for info in (await client.get(f"/v1/sessions?status={query}")).body] == [*ids]
+        assert [one["session"] for one in (await client.get("/v1/approvals?limit=2")).body] == ["e", "c"]
+
+
+async def test_a_start_with_a_bad_event_id_starts_nothing():
+    async with serving("Never.") as client:
+        assert (await client.run(headers={"Last-Event-ID": "latest"})).refusal == (422, "invalid_request")
+        assert (await client.get("/v1/sessions")).body == []

@@ -93,7 +93,7 @@ async def test_a_reader_that_reads_nothing_holds_back_no_run_and_loses_no_text()
         await idle.until("text_delta")
         model.finish(*pieces)
         await until(lambda: not app.runs.active)
-        assert 0 < app.runs.attempt("s").size <= MAX_LIVE_BYTES
+        assert 0 < app.runs.attempt("s").backlog.size <= MAX_LIVE_BYTES
         assert text_of(await idle.until()) == "start" + "".join(pieces)
 
 

@@ -84,3 +84,9 @@ async def test_a_route_of_ones_own_runs_and_resumes_a_workflow_that_is_not_serve
     async with drafting() as client:
         assert (await client.post("/v1/sessions/b/resume", decisions=answer)).status == 404
         assert (await client.post("/draft/b", decisions=answer))["status"] == "completed"
+
+
+async def test_a_workflow_from_a_file_is_served_under_its_stem_as_workers_know_it(tmp_path):
+    Workflow("Days / nights").add("day", day, number=1).save(tmp_path / "days.yaml")
+    async with running(create_app((), Workflow.load(tmp_path / "days.yaml"))) as client:
+        assert (await client.post("/v1/workflows/days/runs"))["status"] == "completed"

@@ -1,4 +1,9 @@
-"""Agents and workflows over HTTP. See docs/server.md."""
+"""Agents and workflows over HTTP. See docs/server.md.
+
+A request passes `guard`, and then a route in `routes` or `completions` acts for its `caller`. To advance a
+session it hands a job to `runs`, which keeps an `attempt` for it. Every answer is read from the journal, by
+`summary` or, while the run goes on, by `follow`.
+"""
 
 from ferrule.errors import needs_extra
 

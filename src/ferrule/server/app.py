@@ -6,7 +6,8 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
@@ -18,7 +19,7 @@ from ferrule.agent import Agent
 from ferrule.errors import ConfigError, StoreError
 from ferrule.runtime.paths import default_store
 from ferrule.runtime.threads import in_thread
-from ferrule.server import chat, routes
+from ferrule.server import completions, routes
 from ferrule.server.bodies import Error, ResumeRequest, WorkflowRequest
 from ferrule.server.caller import Caller
 from ferrule.server.guard import Guard
@@ -28,9 +29,7 @@ from ferrule.server.runs import Runs
 from ferrule.server.settings import Access, Limits
 from ferrule.stores import StoreLike, open_store
 from ferrule.usage import Usage
-
-if TYPE_CHECKING:
-    from ferrule.workflow import Workflow
+from ferrule.workflow import Workflow
 
 _HEALTH_SECONDS = 5
 
@@ -56,10 +55,9 @@ class App(FastAPI):
             )
         self.get("/health")(self.health)
         self.head("/health", include_in_schema=False)(self.health)  # As many uptime checks ask.
-        described = (
-            [Depends(HTTPBearer(auto_error=False))] if access.keys else []
-        )  # The guard does the check.
-        for router in (routes.router, chat.router):
+        # This only tells OpenAPI. The guard does the check.
+        described = [Depends(HTTPBearer(auto_error=False))] if access.keys else []
+        for router in (routes.router, completions.router):
             errors: dict[int | str, Any] = {"4XX": {"model": Error}, "5XX": {"model": Error}}
             self.include_router(router, dependencies=described, responses=errors)
 
@@ -78,7 +76,6 @@ class App(FastAPI):
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         """A mounted app is told of no start or end, so give this to the outer one: `FastAPI(lifespan=...)`."""
         await in_thread(lambda: Usage(1, model="openai:gpt-4o").cost)  # The price list loads slowly.
-        self.runs.closing = self.runs.closed = False
         self.runs.open()
         try:
             yield
@@ -87,7 +84,7 @@ class App(FastAPI):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            self.runs.open()
+            self.runs.recovery.start()  # For a mounted app that was not given its lifespan.
         await super().__call__(scope, receive, send)
 
     async def run_workflow(
@@ -116,6 +113,8 @@ def create_app(
     runner: Runner | None = None,
 ) -> App:
     """An ASGI app that serves these, each under its name or its key in a mapping.
+
+    A workflow that was read from a file goes by the file's stem, as it does on workers.
 
     Args:
         store: For all sessions. Left out: the agents' own durable store, else the command line's.
@@ -147,7 +146,7 @@ def _by_name(kind: Kind, given: Any) -> dict[str, Any]:
         pairs = list(given.items())
     else:
         items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        pairs = [(getattr(item, "name", "") or kind, item) for item in items]
+        pairs = [(_own_name(item) or kind, item) for item in items]
     named: dict[str, Any] = {}
     for name, item in pairs:
         if not isinstance(name, str) or not name.strip(".") or "/" in name or not name.isprintable():
@@ -156,3 +155,9 @@ def _by_name(kind: Kind, given: Any) -> dict[str, Any]:
             raise ConfigError(f"Two {kind}s are named {name!r}. Give each a name of its own.")
         named[name] = item
     return named
+
+
+def _own_name(target: Any) -> str:
+    if isinstance(target, Workflow) and target.source:
+        return Path(target.source.name).stem
+    return getattr(target, "name", "")

@@ -32,6 +32,11 @@ class Delivery(Strict):
     stream: bool = Field(default=False, description="Answer with the run's events.")
     wait: bool = Field(default=True, description="If false, answer with 202 as soon as the run is under way.")
 
+    @property
+    def is_live(self) -> bool:
+        """Whether someone may follow the run, so that the model should stream."""
+        return self.stream or not self.wait
+
 
 class AgentRequest(Delivery):
     prompt: str

@@ -18,10 +18,10 @@ from ferrule.loop.decisions import Approve, Deny
 from ferrule.server.bodies import Decision, Delivery, ResumeRequest
 from ferrule.server.follow import Cursor, follow
 from ferrule.server.jobs import Job, Kind
-from ferrule.server.problems import no_session, to_problem
-from ferrule.server.runs import Runs
-from ferrule.server.summary import start_of
-from ferrule.server.wire import KEEP_ALIVE, sse, to_json
+from ferrule.server.problems import Problem, no_session, to_problem
+from ferrule.server.runs import RunRef, Runs
+from ferrule.server.summary import Summary, start_of
+from ferrule.server.wire import KEEP_ALIVE, public, sse, to_json
 from ferrule.text.safe import one_line
 
 _DIGEST_CHARS = 32
@@ -44,7 +44,15 @@ class Caller:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.runs: Runs = request.app.runs
-        self.prefix: str = request.state.ferrule_prefix
+
+    @property
+    def prefix(self) -> str:
+        """What the names of this caller's sessions start with in the store."""
+        prefix: str | None = getattr(self.request.state, "ferrule_prefix", None)
+        if prefix is None:
+            message = "A public path has no caller, so it has no sessions. Take it out of Access(public=)."
+            raise Problem(403, "key_required", message)
+        return prefix
 
     def stored(self, session: str) -> str:
         if not session or not session.isprintable() or len(session) > 2 * MAX_SESSION_NAME:
@@ -58,24 +66,25 @@ class Caller:
         status = "running" if self.runs.is_running(info.id, info.status) else info.status
         return {**msgspec.structs.asdict(info), "id": self.shown(info.id), "status": status}
 
-    def summary(self, session: str, records: Sequence[AnyRecord], run: str | None = None) -> dict[str, Any]:
+    def summary(self, session: str, records: Sequence[AnyRecord], run: str | None = None) -> Summary:
         summary = self.runs.summary(session, records, run)
-        attempt = self.runs.attempt(session)
-        if attempt and attempt.error and attempt.position == summary["records"] and not summary["error"]:
-            summary["error"] = to_problem(attempt.error).body()["error"]["message"]
-        error = summary["error"] and summary["error"].replace(self.prefix, "")
-        return {"session": self.shown(session), **summary, "error": error}
+        summary.session = self.shown(session)
+        summary.error = summary.error and summary.error.replace(self.prefix, "")
+        return summary
+
+    async def read_summary(self, run: RunRef) -> Summary:
+        return self.summary(run.session, await self.runs.records(run.session), run.id)
 
     async def start(
         self, kind: Kind, name: str, target: Any, session: str | None, input: Any, **options: Any
-    ) -> tuple[str, str, int]:
-        """Returns the session's name in the store, the run's id and the position of its first record."""
+    ) -> RunRef:
+        """`options` are further fields of the job."""
         key = self.request.headers.get("idempotency-key")
-        run = _digest(key) if key else new_id()
-        stored = check_session_name(self.prefix + (session or run))
-        job = Job(kind=kind, name=name, target=target, session=stored, input=input, run_id=run, **options)
+        id = _digest(key) if key else new_id()
+        stored = check_session_name(self.prefix + (session or id))
+        job = Job(kind=kind, name=name, target=target, session=stored, input=input, run_id=id, **options)
         asked = _digest([kind, name, input, job.output_schema]) if key else None
-        return stored, run, await self.runs.start(job, asked)
+        return RunRef(stored, id, await self.runs.start(job, asked))
 
     async def run(
         self,
@@ -87,9 +96,9 @@ class Caller:
         how: Delivery,
         **options: Any,
     ) -> Response:
-        live = how.stream or not how.wait
-        stored, run, position = await self.start(kind, name, target, session, input, stream=live, **options)
-        return await self._answer(how, stored, run, position, self.cursor() or Cursor(position))
+        cursor = self.cursor()  # First, so that a request that is refused for it starts nothing.
+        run = await self.start(kind, name, target, session, input, stream=how.is_live, **options)
+        return await self._answer(how, run, cursor)
 
     async def resume(self, session: str, body: ResumeRequest, target: Any = None) -> Response:
         stored = check_session_name(self.stored(session))
@@ -97,9 +106,10 @@ class Caller:
         start = start_of(stored, records)
         job = self.runs.resume_job(stored, start, body.name, target)
         job.decisions = {id: _decision(decision) for id, decision in body.decisions.items()}
-        job.stream = body.stream or not body.wait
+        job.stream = body.is_live
         attempt = await self.runs.launch(job, len(records))
-        answer = await self._answer(body, stored, start.record.run, start.position, Cursor(len(records)))
+        run = RunRef(stored, start.record.run, start.position)
+        answer = await self._answer(body, run, Cursor(len(records)))
         if attempt.error and not attempt.begun:
             raise attempt.error
         return answer
@@ -108,19 +118,19 @@ class Caller:
         id = self.request.headers.get("last-event-id")
         return Cursor.parse(id) if id else None
 
-    async def _answer(self, how: Delivery, session: str, run: str, start: int, cursor: Cursor) -> Response:
+    async def _answer(self, how: Delivery, run: RunRef, cursor: Cursor | None) -> Response:
         if how.stream:
-            return self.events(session, run, start, cursor)
+            return self.events(run, cursor)
         if how.wait:
-            await self.wait(session, start, cursor)
-        summary = self.summary(session, await self.runs.records(session), run)
-        return json_response(summary, 202 if summary["status"] in ("running", "unfinished") else 200)
+            await self.wait(run, cursor)
+        summary = await self.read_summary(run)
+        return json_response(summary, 202 if summary.goes_on else 200)
 
-    async def wait(self, session: str, start: int, cursor: Cursor) -> None:
+    async def wait(self, run: RunRef, cursor: Cursor | None = None) -> None:
         """Until the run stops, or the client has left."""
 
         async def drain() -> None:
-            async for _ in follow(self.runs, session, cursor, start):
+            async for _ in follow(self.runs, run, cursor):
                 pass
 
         draining = asyncio.create_task(drain())
@@ -133,15 +143,15 @@ class Caller:
             draining.cancel()
             leaving.cancel()
 
-    def events(self, session: str, run: str, start: int, cursor: Cursor) -> Response:
+    def events(self, run: RunRef, cursor: Cursor | None) -> Response:
         async def frames() -> AsyncIterator[str]:
-            yield sse(to_json({"type": "opened", "session": self.shown(session), "run": run}))
+            yield sse(to_json({"type": "opened", "session": self.shown(run.session), "run": run.id}))
             try:
-                async for items in follow(self.runs, session, cursor, start):
+                async for items in follow(self.runs, run, cursor):
                     yield "".join(sse(item.data, item.id) for item in items) or KEEP_ALIVE
-                summary = self.summary(session, await self.runs.records(session), run)
-                if not (self.runs.closed and summary["status"] in ("running", "unfinished")):
-                    yield sse(to_json({"type": "result", **summary}))
+                summary = await self.read_summary(run)
+                if not (self.runs.closed and summary.goes_on):
+                    yield sse(to_json({"type": "result", **public(summary)}))
             except FerruleError as error:
                 yield sse(to_json({"type": "error", **to_problem(error).body(self.prefix)}))
 

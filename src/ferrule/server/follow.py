@@ -7,6 +7,7 @@ the reply's text that was sent, which lets any process make up the rest from the
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import re
 import time
 import zlib
@@ -18,9 +19,9 @@ from ferrule.events import Event, TextDelta
 from ferrule.journal.graph_records import GraphStarted
 from ferrule.journal.records import AnyRecord, ModelReplied, RunStarted
 from ferrule.journal.store import status_of
-from ferrule.server.attempt import Attempt, wait
+from ferrule.server.attempt import Attempt
 from ferrule.server.problems import Problem
-from ferrule.server.runs import Runs
+from ferrule.server.runs import RunRef, Runs
 from ferrule.server.wire import to_json
 from ferrule.text.safe import storable
 
@@ -74,10 +75,10 @@ class Cursor:
     def live(self, attempt: Attempt) -> Iterator[Item]:
         """The live events before the next record."""
         number = self.number if self.attempt == attempt.id else 0
-        dropped = attempt.dropped
+        dropped = attempt.backlog.dropped
         if dropped and dropped.number > number and dropped.position >= self.position:
             return  # Text with a hole in it would mislead. The next record makes up for it.
-        for live in attempt.after(number):
+        for live in attempt.backlog.after(number):
             if live.position > self.position:
                 return
             if live.position < self.position:
@@ -104,8 +105,9 @@ class Cursor:
         yield Item(str(self.position), to_json(record), record)
 
 
-async def follow(runs: Runs, session: str, cursor: Cursor, start: int) -> AsyncIterator[list[Item]]:
-    """Until the run that began at `start` stops, or the server does. An empty list marks a long silence."""
+async def follow(runs: Runs, run: RunRef, cursor: Cursor | None = None) -> AsyncIterator[list[Item]]:
+    """From the cursor, or the run's start, until the run stops or the server does. An empty list marks a silence."""
+    session, cursor = run.session, cursor or Cursor(run.position)
     seen = await runs.store.read(session, max(cursor.position - 1, 0))
     last = seen[0] if seen and cursor.position else None
     spoke = probed = time.monotonic()
@@ -118,7 +120,7 @@ async def follow(runs: Runs, session: str, cursor: Cursor, start: int) -> AsyncI
         items: list[Item] = []
         if not attempt or not changed or attempt.position > cursor.position:
             for record in await runs.store.read(session, cursor.position):
-                if cursor.position > start and isinstance(record, RunStarted | GraphStarted):
+                if cursor.position > run.position and isinstance(record, RunStarted | GraphStarted):
                     closed = True
                     break
                 items += cursor.record(record, attempt)
@@ -131,7 +133,9 @@ async def follow(runs: Runs, session: str, cursor: Cursor, start: int) -> AsyncI
         if closed:
             return
         if changed:
-            await wait(changed, runs.limits.keep_alive_seconds - (time.monotonic() - spoke))
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(runs.limits.keep_alive_seconds - (time.monotonic() - spoke)):
+                    await changed.wait()
         elif last is None or status_of(last) != "unfinished":
             if session not in runs.active:
                 return
@@ -139,5 +143,6 @@ async def follow(runs: Runs, session: str, cursor: Cursor, start: int) -> AsyncI
             await asyncio.sleep(POLL_SECONDS)
         else:
             probed = now
-            if not await runs.take_over(session) and not await runs.store.read(session, cursor.position):
+            goes_on = await runs.recovery.take_over(session)
+            if not goes_on and not await runs.store.read(session, cursor.position):
                 return

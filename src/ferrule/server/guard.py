@@ -31,7 +31,9 @@ def key_prefix(key: str) -> str:
     return f"key-{hashlib.pbkdf2_hmac('sha256', key.encode(), b'ferrule sessions 1', 50_000, 8).hex()}:"
 
 
-class _Caller:
+class _Key:
+    """One key, and what is left of its rate. A server without keys has one for everybody."""
+
     def __init__(self, key: str, prefix: str, per_minute: int) -> None:
         self.digest = hashlib.sha256(key.encode()).digest()
         self.prefix = prefix
@@ -57,8 +59,8 @@ class Guard:
     def __init__(self, app: ASGIApp, access: Access, limits: Limits) -> None:
         self._app, self._access, self._limits = app, access, limits
         self._hosts = {_host_name(host) or host.lower() for host in access.hosts}
-        self._callers = [
-            _Caller(key, key_prefix(key) if key and not access.shared else "", limits.requests_per_minute)
+        self._keys = [
+            _Key(key, key_prefix(key) if key and not access.shared else "", limits.requests_per_minute)
             for key in access.keys or [""]
         ]
         self._open = 0
@@ -97,12 +99,12 @@ class Guard:
             self._check_site(headers)
         if any(fnmatchcase(path, pattern) for pattern in (*_PUBLIC, *self._access.public)):
             return False
-        caller = self._identify(headers)
-        caller.count_request()
+        key = self._identify(headers)
+        key.count_request()
         if self._open >= self._limits.open_requests:
             message = f"The server has {self._limits.open_requests} requests open, its limit. Try again soon."
             raise Problem(429, "too_many_requests", message, {"Retry-After": "1"})
-        scope.setdefault("state", {})["ferrule_prefix"] = caller.prefix
+        scope.setdefault("state", {})["ferrule_prefix"] = key.prefix
         return True
 
     def _check_site(self, headers: Headers) -> None:
@@ -116,13 +118,13 @@ class Guard:
             message = f"Pages of {one_line(origin)!r} may not call this server. Name it with --allow-origin."
             raise Problem(403, "origin_not_allowed", message)
 
-    def _identify(self, headers: Headers) -> _Caller:
+    def _identify(self, headers: Headers) -> _Key:
         if not self._access.keys:
-            return self._callers[0]
-        scheme, _, key = headers.get("authorization", "").partition(" ")
+            return self._keys[0]
+        scheme, _, given = headers.get("authorization", "").partition(" ")
         # Digests have one length, and every key is compared, so the time tells nothing.
-        digest = hashlib.sha256(key.strip().encode()).digest()
-        matches = [caller for caller in self._callers if hmac.compare_digest(caller.digest, digest)]
+        digest = hashlib.sha256(given.strip().encode()).digest()
+        matches = [key for key in self._keys if hmac.compare_digest(key.digest, digest)]
         if not matches or scheme.lower() != "bearer":
             message = "The key is missing or wrong. Send the header Authorization: Bearer KEY."
             raise Problem(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})

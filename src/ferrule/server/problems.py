@@ -1,6 +1,8 @@
-"""Every refusal in one shape, which is also the one that OpenAI's clients read."""
+"""Every refusal in one shape, which is also the one that OpenAI's clients read. The rest goes to the log."""
 
 import json
+import logging
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +12,9 @@ from starlette.exceptions import HTTPException
 
 from ferrule.errors import ConfigError, FerruleError, SessionBusy, SessionNotFound, StoreError
 from ferrule.runtime.protected import hide_passwords, redact
-from ferrule.text.safe import one_line
+from ferrule.text.safe import one_line, printable
+
+logger = logging.getLogger("ferrule.server")
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _STATUSES = (
@@ -29,10 +33,13 @@ class Problem(FerruleError):
         super().__init__(message)
         self.status, self.code, self.headers = status, code, dict(headers or {})
 
+    def message(self, prefix: str = "") -> str:
+        """`prefix` is what the store puts before the names of this caller's sessions."""
+        return hide_passwords(redact(str(self))).replace(prefix, "")
+
     def body(self, prefix: str = "") -> dict[str, Any]:
         kind = _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
-        message = hide_passwords(redact(str(self))).replace(prefix, "")
-        return {"error": {"message": message, "type": kind, "param": None, "code": self.code}}
+        return {"error": {"message": self.message(prefix), "type": kind, "param": None, "code": self.code}}
 
     def response(self, prefix: str = "") -> Response:
         return Response(json.dumps(self.body(prefix)), self.status, self.headers, "application/json")
@@ -66,3 +73,9 @@ def answer_errors(app: FastAPI) -> None:
 
     for kind in (FerruleError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, answer)
+
+
+def log_error(what: str, session: str, error: Exception) -> None:
+    """With the traceback where the fault is in someone's code."""
+    text = str(error) if isinstance(error, FerruleError) else "".join(traceback.format_exception(error))
+    logger.warning("%s session %r: %s", what, session, printable(redact(text)))

@@ -20,8 +20,9 @@ from ferrule.server import bodies as b
 from ferrule.server.caller import Calling, IdempotencyKey, json_response
 from ferrule.server.follow import Cursor
 from ferrule.server.problems import Problem
+from ferrule.server.runs import RunRef
 from ferrule.server.summary import find_start, start_of
-from ferrule.server.wire import public
+from ferrule.server.wire import model_name, public
 from ferrule.sessions import Sessions
 from ferrule.text.safe import one_line
 from ferrule.workflow import Workflow, node_types
@@ -44,7 +45,7 @@ async def list_agents(caller: Calling) -> Response:
         [
             {
                 "name": name,
-                "model": getattr(agent.model, "id", "") or type(agent.model).__name__,
+                "model": model_name(agent.model),
                 "tools": [
                     {"name": tool.name, "description": tool.description, "effects": sorted(tool.effects)}
                     for tool in agent.tools
@@ -103,14 +104,10 @@ async def run_workflow(
 async def list_approvals(caller: Calling, limit: Limit = 100) -> Response:
     """What paused sessions wait for, the latest first. Decide by resuming the session."""
     approvals: list[dict[str, Any]] = []
-    for info in await caller.runs.store.sessions(caller.prefix):
-        if info.status == "paused" and (records := await caller.runs.store.read(info.id)):
+    for info in await caller.runs.store.sessions(caller.prefix, status="paused", limit=limit):
+        if len(approvals) < limit and (records := await caller.runs.store.read(info.id)):
             about = {"session": caller.shown(info.id), "title": info.title, "asked": info.updated}
-            approvals += [
-                public(question) | about for question in caller.summary(info.id, records)["pending"]
-            ]
-            if len(approvals) >= limit:
-                break
+            approvals += [public(question) | about for question in caller.summary(info.id, records).pending]
     return json_response(approvals[:limit])
 
 
@@ -119,7 +116,11 @@ async def list_sessions(
     caller: Calling, limit: Limit = 100, offset: Count = 0, status: b.Status | None = None
 ) -> Response:
     """The latest first."""
-    infos = await caller.runs.store.sessions(caller.prefix, limit=None if status else offset + limit)
+    if status == "running":  # Only this process knows which are, and the store may give them any status.
+        infos = await caller.runs.store.sessions(caller.prefix)
+    else:
+        enough = offset + limit + len(caller.runs.active)
+        infos = await caller.runs.store.sessions(caller.prefix, status=status, limit=enough)
     shown = [info for info in map(caller.info, infos) if status in (None, info["status"])]
     return json_response(shown[offset : offset + limit])
 
@@ -161,10 +162,10 @@ async def follow_events(
     stored = caller.stored(session)
     records = await caller.runs.records(stored)
     start = start_of(stored, records, run)
-    cursor = caller.cursor() or (Cursor.parse(after) if after else Cursor(start.position))
-    if cursor.position > len(records):
+    cursor = caller.cursor() or (Cursor.parse(after) if after else None)
+    if cursor and cursor.position > len(records):
         raise Problem(422, "invalid_request", f"The session has only {len(records)} records. Start from 0.")
-    return caller.events(stored, start.record.run, start.position, cursor)
+    return caller.events(RunRef(stored, start.record.run, start.position), cursor)
 
 
 @router.post("/sessions/{session:path}/resume", **_RUN)

@@ -1,33 +1,36 @@
-"""The runs of one server: starting, resuming, cancelling, taking over and shutting down."""
+"""The runs of one server: starting, resuming, cancelling and shutting down."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
-import logging
-import traceback
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from ferrule.errors import FerruleError, SessionBusy, StoreError, suggest
+from ferrule.errors import FerruleError, SessionBusy, suggest
 from ferrule.journal.records import AnyRecord, RunEnded
 from ferrule.journal.store import Store, busy, status_of
-from ferrule.runtime.protected import redact
-from ferrule.server.attempt import Attempt
+from ferrule.server.attempt import Attempt, WatchedStore
 from ferrule.server.jobs import Job, Kind, Runner
-from ferrule.server.problems import Problem, no_session
+from ferrule.server.problems import Problem, log_error, logger, no_session, to_problem
+from ferrule.server.recent import Recent
+from ferrule.server.recovery import Recovery
 from ferrule.server.settings import Limits
-from ferrule.server.summary import Start, find_start, start_of, summarise, through_run
-from ferrule.text.safe import printable
+from ferrule.server.summary import Start, Summary, find_start, start_of, summarise
 
-logger = logging.getLogger("ferrule.server")
-
-SWEEP_SECONDS = 15
-SWEPT_SESSIONS = 5000
 KEPT_ATTEMPTS = 64
 KEPT_WORKFLOWS = 256
 _TRIES_BESIDE_A_TWIN = 100
 _UNWINDING_SECONDS = 3
+
+
+class RunRef(NamedTuple):
+    """Where a run is in the store."""
+
+    session: str
+    id: str
+    position: int
+    """Of its first record."""
 
 
 class Runs:
@@ -46,12 +49,11 @@ class Runs:
         """By agent: what `ferrule resume` needs to build it."""
         self.active: dict[str, Attempt] = {}
         self.closing = self.closed = False
-        self._deployment = deployment
-        self._ended: dict[str, Attempt] = {}
-        self._unserved: dict[str, Any] = {}
-        """Workflows that were handed in as objects, by session, so that they can be resumed."""
-        self._passed_over: dict[str, int] = {}
-        self._sweeper: asyncio.Task[None] | None = None
+        self.deployment = deployment
+        self.recovery = Recovery(self)
+        self._ended: Recent[Attempt] = Recent(KEPT_ATTEMPTS)
+        self._unserved: Recent[Any] = Recent(KEPT_WORKFLOWS)
+        """Workflows that were handed in as objects, so that they can be resumed."""
 
     def attempt(self, session: str) -> Attempt | None:
         return self.active.get(session) or self._ended.get(session)
@@ -76,14 +78,15 @@ class Runs:
             raise no_session(session)
         return records
 
-    def summary(self, session: str, records: Sequence[AnyRecord], run: str | None = None) -> dict[str, Any]:
-        """Of the run with this id, or of the latest."""
+    def summary(self, session: str, records: Sequence[AnyRecord], run: str | None = None) -> Summary:
+        """Of the run with this id, or of the latest, with what this process knows beyond the journal."""
         start = start_of(session, records, run)
-        agent = self.targets["agent"].get(start.name) if start.kind == "agent" else None
-        own = through_run(records, start)
-        summary = summarise(own, start, agent.settings["output_schema"] if agent else None)
-        if len(own) == len(records) and self.is_running(session, summary["status"]):
-            summary |= {"status": "running", "error": None}
+        summary = summarise(session, records, start, self.targets[start.kind].get(start.name))
+        attempt = self.attempt(session)
+        if summary.records == len(records) and self.is_running(session, summary.status):
+            summary.status, summary.error = "running", None
+        if attempt and attempt.error and attempt.position == summary.records and not summary.error:
+            summary.error = to_problem(attempt.error).message()
         return summary
 
     async def start(self, job: Job, request: str | None = None) -> int:
@@ -93,7 +96,7 @@ class Runs:
         """
         served = self.targets[job.kind].get(job.name) is job.target
         note = {"version": 1, "name": job.name, "session": job.session, "request": request}
-        note["deployment"] = self._deployment if served else None
+        note["deployment"] = self.deployment if served else None
         job.origin = {**(self.origins.get(job.name, {}) if job.kind == "agent" else {}), "server": note}
         for _ in range(_TRIES_BESIDE_A_TWIN):
             records = await self.store.read(job.session)
@@ -116,7 +119,7 @@ class Runs:
             else:
                 self._unserved.pop(job.session, None)
                 if not served:
-                    _keep(self._unserved, job.session, job.target, KEPT_WORKFLOWS)
+                    self._unserved.keep(job.session, job.target)
                 return len(records)
         raise busy(job.session)
 
@@ -166,7 +169,7 @@ class Runs:
         if len(self.active) >= self.limits.runs:
             message = f"The server has {self.limits.runs} runs under way, its limit. Try again soon."
             raise Problem(429, "too_many_runs", message, {"Retry-After": "1"})
-        attempt = self.active[job.session] = Attempt(self.store, job.session, position)
+        attempt = self.active[job.session] = Attempt(job.session, position)
         # A context of its own, since the run outlives the request.
         attempt.task = asyncio.create_task(self._drive(job, attempt), context=contextvars.Context())
         # A resumed run may write nothing until its model has answered, so that is not waited for.
@@ -180,91 +183,30 @@ class Runs:
 
     async def _drive(self, job: Job, attempt: Attempt) -> None:
         try:
-            await self.runner.advance(job, attempt, attempt.emit)
+            await self.runner.advance(job, WatchedStore(self.store, attempt), attempt.emit)
         except Exception as error:
             attempt.error = error
             if attempt.begun or not isinstance(error, FerruleError):
-                _warn("A run stopped in", job.session, error)
+                log_error("A run stopped in", job.session, error)
 
     def _retire(self, attempt: Attempt, may_be_silent: bool) -> None:
         """A refused request is not kept: its error is its caller's, and not that of the session's run."""
         attempt.done = True
         del self.active[attempt.session]
         if attempt.begun or (attempt.claimed and may_be_silent):
-            _keep(self._ended, attempt.session, attempt, KEPT_ATTEMPTS)
+            self._ended.keep(attempt.session, attempt)
         attempt.notify()
 
-    async def take_over(self, session: str) -> bool:
-        """Go on with an interrupted run, if it is this server's. Returns whether anyone is going on with it."""
-        if session in self.active or (not self.runner.recovers and await self._is_held(session)):
-            return True
-        records = await self.store.read(session)
-        if (start := find_start(records)) is None or status_of(records[-1]) != "unfinished":
-            return False
-        # A fork holds a copy of the note, and waits to be asked.
-        ours = (start.note.get("deployment"), start.note.get("session")) == (self._deployment, session)
-        if self.runner.recovers:
-            return ours or await self._is_held(session)
-        if ours and start.name in self.targets[start.kind] and self._may_try(session, len(records)):
-            try:
-                await self.launch(self.resume_job(session, start), len(records))
-            except (SessionBusy, Problem):
-                return True  # Someone was quicker, or there is no room yet.
-            except StoreError:
-                raise
-            except Exception as error:
-                _warn("Cannot pick up", session, error)
-            else:
-                logger.info("Picked up session %r.", session)
-                return True
-        _keep(self._passed_over, session, len(records), SWEPT_SESSIONS)
-        return False
-
-    async def _is_held(self, session: str) -> bool:
-        try:
-            await (await self.store.claim(session)).release()
-        except SessionBusy:
-            return True
-        return False
-
-    def _may_try(self, session: str, position: int) -> bool:
-        """Not again where the last try got nowhere, unless the store was at fault."""
-        last = self._ended.get(session)
-        stuck = last and last.error and not isinstance(last.error, StoreError) and last.position == position
-        return not stuck and self._passed_over.get(session) != position
-
     def open(self) -> None:
-        """Begin picking up interrupted runs, unless that has begun."""
-        if not self.closing and not self.runner.recovers and (not self._sweeper or self._sweeper.done()):
-            self._sweeper = asyncio.create_task(self._sweep(), context=contextvars.Context())
-
-    async def _sweep(self) -> None:
-        limit = None
-        while True:
-            try:
-                for info in await self.store.sessions(limit=limit):
-                    if info.status == "unfinished" and self._may_try(info.id, info.records):
-                        await self._take_over_in_turn(info.id)
-                limit = SWEPT_SESSIONS  # From now on it is only for those of a peer that died.
-            except StoreError as error:
-                logger.warning("Cannot look for interrupted runs: %s", error)
-            await asyncio.sleep(SWEEP_SECONDS)
-
-    async def _take_over_in_turn(self, session: str) -> None:
-        while session not in self.active and len(self.active) >= self.limits.runs:
-            await asyncio.wait([a.task for a in self.active.values()], return_when=asyncio.FIRST_COMPLETED)
-        try:
-            await self.take_over(session)
-        except StoreError as error:  # One corrupt session must not hold the others back.
-            _warn("Cannot pick up", session, error)
+        self.closing = self.closed = False
+        self.recovery.start()
 
     async def close(self) -> None:
         """Let runs finish within the grace, and leave the rest in the journal for the next start."""
         if self.closing:
             return
         self.closing = True
-        if self._sweeper:
-            self._sweeper.cancel()
+        self.recovery.stop()
         try:
             if tasks := [attempt.task for attempt in self.active.values()]:
                 logger.info("Waiting up to %g s for runs: %d.", self.limits.grace_seconds, len(tasks))
@@ -278,16 +220,3 @@ class Runs:
             self.closed = True
             for attempt in self.active.values():
                 attempt.notify()
-
-
-def _warn(what: str, session: str, error: Exception) -> None:
-    """With the traceback where the fault is in someone's code."""
-    text = str(error) if isinstance(error, FerruleError) else "".join(traceback.format_exception(error))
-    logger.warning("%s session %r: %s", what, session, printable(redact(text)))
-
-
-def _keep(recent: dict[str, Any], key: str, value: Any, most: int) -> None:
-    recent.pop(key, None)
-    recent[key] = value
-    if len(recent) > most:
-        del recent[next(iter(recent))]

@@ -5,15 +5,42 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
+from ferrule.agent import Agent
 from ferrule.journal import graph_records as g
 from ferrule.journal.records import AnyRecord, ModelReplied, RunEnded, RunStarted
 from ferrule.journal.state import State
 from ferrule.journal.store import live_records, status_of
 from ferrule.loop.output import OutputSchema
+from ferrule.loop.teams import Handoff
 from ferrule.server.jobs import Kind
 from ferrule.server.problems import Problem
 from ferrule.server.wire import node_values
-from ferrule.usage import Usage
+from ferrule.usage import NO_USAGE, Usage
+
+
+class Summary(Struct, kw_only=True):
+    """A run as clients see it. `bodies.Run` describes the same to OpenAPI."""
+
+    session: str
+    run: str
+    kind: Kind
+    name: str
+    status: str
+    content: str = ""
+    output: Any = None
+    truncated: bool = False
+    refused: bool = False
+    error: str | None
+    pending: Sequence[Any] = ()
+    usage: Usage = NO_USAGE
+    records: int
+    """How many the session has, without those of later runs."""
+
+    @property
+    def goes_on(self) -> bool:
+        return self.status in ("running", "unfinished")
 
 
 class Start(NamedTuple):
@@ -47,46 +74,54 @@ def start_of(session: str, records: Sequence[AnyRecord], run: str | None = None)
     return start
 
 
-def through_run(records: Sequence[AnyRecord], start: Start) -> Sequence[AnyRecord]:
-    """Without the runs that came later."""
+def summarise(session: str, records: Sequence[AnyRecord], start: Start, target: Any) -> Summary:
+    """`target` is the agent or workflow, if it is served."""
+    records = _without_later_runs(records, start)
+    own = [record for position, record in live_records(records) if position >= start.position]
+    last = own[-1]
+    summary = Summary(
+        session=session,
+        run=start.record.run,
+        kind=start.kind,
+        name=start.name,
+        status=status_of(last),
+        error=(last.detail or None) if isinstance(last, RunEnded) else None,
+        records=len(records),
+    )
+    if isinstance(start.record, g.GraphStarted):
+        _add_nodes(summary, own, is_workflow=start.record.kind == "workflow")
+    else:
+        state = State()
+        state.load(records)
+        summary.pending, summary.usage = state.pending, state.usage
+        if reply := next((r.message for r in reversed(own) if isinstance(r, ModelReplied)), None):
+            summary.content = reply.content
+            summary.truncated, summary.refused = reply.finish == "length", reply.finish == "refusal"
+            if state.status == "completed" and (schema := _output_schema(start.record, state.agent, target)):
+                summary.output = schema.parse(reply.content)[0]
+    if summary.status == "cancelled":
+        summary.pending = ()
+    return summary
+
+
+def _without_later_runs(records: Sequence[AnyRecord], start: Start) -> Sequence[AnyRecord]:
     for position, record in live_records(records):
         if position > start.position and isinstance(record, RunStarted | g.GraphStarted):
             return records[:position]
     return records
 
 
-def summarise(records: Sequence[AnyRecord], start: Start, output_schema: Any = None) -> dict[str, Any]:
-    """`records` end with this run. `output_schema` is the agent's own."""
-    own = [record for position, record in live_records(records) if position >= start.position]
-    last = own[-1]
-    summary: dict[str, Any] = {
-        "run": start.record.run,
-        "kind": start.kind,
-        "name": start.name,
-        "status": status_of(last),
-        "content": "",
-        "output": None,
-        "truncated": False,
-        "refused": False,
-        "error": (last.detail or None) if isinstance(last, RunEnded) else None,
-        "records": len(records),
-    }
-    if isinstance(start.record, g.GraphStarted):
-        summary |= _of_workflow(own, start.record.kind == "workflow")
-    else:
-        state = State()
-        state.load(records)
-        summary |= {"pending": state.pending, "usage": state.usage}
-        if reply := next((r.message for r in reversed(own) if isinstance(r, ModelReplied)), None):
-            summary["content"] = reply.content
-            summary["truncated"], summary["refused"] = reply.finish == "length", reply.finish == "refusal"
-            schema = output_schema if start.record.output_schema is None else start.record.output_schema
-            if schema is not None and state.status == "completed":
-                summary["output"] = OutputSchema(schema).parse(reply.content)[0]
-    return summary if summary["status"] != "cancelled" else summary | {"pending": []}
+def _output_schema(start: RunStarted, holder: str | None, agent: Agent | None) -> OutputSchema | None:
+    """The run's own, else the agent's, else that of the agent that it handed the conversation to."""
+    for schema in (start.output_schema, agent and agent.settings["output_schema"]):
+        if schema is not None:
+            return OutputSchema(schema)
+    near = [tool.target for tool in agent.tools if isinstance(tool, Handoff)] if agent else []
+    team = [member for one in near for member in (one, *one.handoffs.values())]
+    return next((member.output for member in team if member.name == holder), None)
 
 
-def _of_workflow(records: Sequence[AnyRecord], is_workflow: bool) -> dict[str, Any]:
+def _add_nodes(summary: Summary, records: Sequence[AnyRecord], *, is_workflow: bool) -> None:
     items: dict[str, tuple[int, ...]] = {}
     """By task: which item of each enclosing ForEach it is for."""
     finished: list[g.NodeFinished] = []
@@ -112,5 +147,5 @@ def _of_workflow(records: Sequence[AnyRecord], is_workflow: bool) -> dict[str, A
                 outputs.setdefault(record.node, {}).setdefault(port, []).append(value)
         else:
             outputs[record.node] = node_values(record.update)
-    questions = [question for group in pending.values() for question in group]
-    return {"output": outputs, "pending": questions, "usage": Usage.sum(usages.values())}
+    summary.output, summary.usage = outputs, Usage.sum(usages.values())
+    summary.pending = [question for group in pending.values() for question in group]

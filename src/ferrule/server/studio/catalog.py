@@ -13,6 +13,7 @@ from ferrule.models.presets import PRESETS, Preset
 from ferrule.runtime import net
 from ferrule.runtime.threads import in_thread
 from ferrule.server.studio.state import InStudio
+from ferrule.server.wire import model_name
 from ferrule.toolkits import SkillTools
 from ferrule.workflow import Workflow, can_connect, example_files, node_types
 
@@ -50,7 +51,7 @@ def _describe(agent: Agent) -> dict[str, Any]:
     toolkits = [toolkit for toolkit in agent.settings["tools"] if isinstance(toolkit, SkillTools)]
     skills = [skill for toolkit in toolkits for skill in toolkit.skills.values()]
     return {
-        "model": getattr(agent.model, "id", "") or type(agent.model).__name__,
+        "model": model_name(agent.model),
         "tools": [tool.name for tool in agent.tools],
         "skills": [{"name": skill.name, "description": skill.description} for skill in skills],
     }
