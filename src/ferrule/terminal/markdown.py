@@ -80,9 +80,8 @@ def render_markdown(text: str) -> Markdown:
 
 def _mend(tokens: Iterable[Token]) -> None:
     for token in tokens:
-        token.content = printable(
-            token.content
-        )  # Again, because an entity can stand for a control character.
+        # Again, because an entity can stand for a control character.
+        token.content = printable(token.content)
         if token.type == "softbreak":
             token.type = "hardbreak"  # A model means its line breaks, as in a poem or an address.
         _mend(token.children or ())

@@ -15,7 +15,6 @@ from ferrule.journal.records import CallFinished, CallStarted, Compacted, ModelR
 from ferrule.loop.decisions import Decision, Deny
 from ferrule.loop.result import RunResult
 from ferrule.loop.setup import RunSpec
-from ferrule.messages import ToolCall
 from ferrule.runtime.streams import Stream
 from ferrule.terminal.calls import Line, call_heading, leaves_sandbox, question_lines, result_lines
 from ferrule.terminal.waiting import Waiting
@@ -27,6 +26,8 @@ if TYPE_CHECKING:
     from ferrule.terminal.markdown import LiveMarkdown
 
 Advance = Callable[[RunSpec, Emit], Coroutine[Any, Any, RunResult]]
+_Call = tuple[str, str]
+"""The nested run that made a call, and the call's id."""
 
 
 class Screen:
@@ -45,9 +46,10 @@ class Screen:
         self.replied = False
         """Whether a reply of the model has been shown."""
         self._streamed = False
-        self._calls: dict[tuple[str, str], ToolCall] = {}
-        self._latest: tuple[str, str] | None = None
-        self._running: dict[tuple[str, str], bool] = {}
+        self._args: dict[_Call, dict[str, Any]] = {}
+        self._latest: _Call | None = None
+        """The call whose heading is the last line."""
+        self._running: dict[_Call, bool] = {}
         """Calls under way, and whether each declares its effects."""
         self._waiting: Waiting | None = None
 
@@ -103,7 +105,7 @@ class Screen:
                 self._streamed = True
                 self._text(event.text)
             case ModelReplied():
-                self._calls.update({(source, call["id"]): call for call in event.message.tool_calls})
+                self._args |= {(source, call["id"]): call["args"] for call in event.message.tool_calls}
                 if not source:
                     self._text("" if self._streamed else event.message.content)
                     self._streamed, self.replied = False, True
@@ -111,20 +113,16 @@ class Screen:
                     if event.message.finish == "length" and not event.message.tool_calls:
                         self.note("The answer was cut off at the model's output limit.")
             case CallStarted():
-                self._calls[source, event.call_id] = {
-                    "id": event.call_id,
-                    "name": event.name,
-                    "args": event.args,
-                }
-                self._running[source, event.call_id] = bool(event.effects)
-                self._heading(source, event.call_id, event.name)
+                key = (source, event.call_id)
+                self._args[key], self._running[key] = event.args, bool(event.effects)
+                self._heading(key, event.name)
             case CallFinished():
+                key = (source, event.message.tool_call_id)
                 # Calls that run together finish in any order, and a result must stand under its own call.
-                if self._latest != (source, event.message.tool_call_id):
-                    self._heading(source, event.message.tool_call_id, event.message.name)
-                self._running.pop((source, event.message.tool_call_id), None)
-                call = self._calls.pop((source, event.message.tool_call_id), None)
-                self.lines(result_lines(event.message, self.width, call["args"] if call else None))
+                if self._latest != key:
+                    self._heading(key, event.message.name)
+                self._running.pop(key, None)
+                self.lines(result_lines(event.message, self.width, self._args.pop(key, None)))
             case Nested():
                 self.show(event.event, f"{source}{printable(event.source)} › ")
             case Notice():
@@ -134,10 +132,10 @@ class Screen:
             case ReplyRejected():
                 self.note(event.feedback)
 
-    def _heading(self, source: str, call_id: str, name: str) -> None:
-        call = self._calls.get((source, call_id))
-        self.lines([(f"● {source}{call_heading(name, call['args']) if call else printable(name)}", "cyan")])
-        self._latest = (source, call_id)
+    def _heading(self, key: _Call, name: str) -> None:
+        shown = call_heading(name, self._args[key]) if key in self._args else printable(name)
+        self.lines([(f"● {key[0]}{shown}", "cyan")])
+        self._latest = key
 
     def note(self, text: str, style: str = "yellow") -> None:
         """Prose, wrapped at words. A command to copy is left to the terminal, which keeps it one line."""

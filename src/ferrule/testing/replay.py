@@ -35,6 +35,7 @@ from ferrule.loop.teams import Delegation
 from ferrule.messages import AIMessage, ToolCall
 from ferrule.protocols import Request
 from ferrule.runtime.blocking import run_blocking
+from ferrule.runtime.threads import in_thread
 from ferrule.sessions import Sessions, read_export
 from ferrule.stores import MemoryStore, StoreLike
 from ferrule.tools import RunContext, ToolResult
@@ -75,23 +76,33 @@ async def areplay(
     deps: Any = None,
 ) -> RunResult:
     if isinstance(recording, os.PathLike) or recording.endswith(".jsonl"):
-        stored = read_export(recording)
+        stored = await in_thread(read_export, recording)
     else:
         stored = await Sessions(store or agent.store).arecords(recording)
-    records = [record for _, record in live_records(stored)]
     named = live is not None
     if live is None:
         plain = (tool for tool in agent.tools if not isinstance(tool, Delegation))
         live = {tool.name for tool in plain if tool.effects <= {"read"} and not tool.approval}
-    player = _Player(records, live, run_approved=named)
+    player = _Player(live, run_approved=named)
     twin = agent.replace(model=player, store=MemoryStore(), hooks=[*agent.settings["hooks"], player])
     result = None
-    for start in (record for record in records if isinstance(record, RunStarted)):
+    for start, records in _runs(stored):
         spec = twin.start_spec(start.messages, "replay", None, deps, output_schema=start.output_schema)
-        result = await player.play_run(twin, spec, start) or result
+        result = await player.play_run(twin, spec, records) or result
     if result is None:
-        raise ConfigError("The recording holds no run that completed or paused. Record a whole run.")
+        raise ConfigError("The recording holds no agent's run that completed or paused. Record a whole run.")
     return result
+
+
+def _runs(stored: Sequence[AnyRecord]) -> list[tuple[RunStarted, list[AnyRecord]]]:
+    """Each of an agent's runs: its start, and the records after that."""
+    runs: list[tuple[RunStarted, list[AnyRecord]]] = []
+    for _, record in live_records(stored):
+        if isinstance(record, RunStarted):
+            runs.append((record, []))
+        elif runs:
+            runs[-1][1].append(record)
+    return runs
 
 
 class _RecordingEnds(Exception):
@@ -101,26 +112,23 @@ class _RecordingEnds(Exception):
 class _Player(Hook):
     """Stands in for the model and for the tools that are not live, and compares everything else."""
 
-    def __init__(self, records: Sequence[AnyRecord], live: Collection[str], *, run_approved: bool) -> None:
+    def __init__(self, live: Collection[str], *, run_approved: bool) -> None:
         self._live = live
         self._run_approved = run_approved
-        self._runs: dict[str, list[AnyRecord]] = {}
-        for record in records:
-            if isinstance(record, RunStarted):
-                self._records = self._runs[record.run] = []
-            self._records.append(record)
         self._told: dict[str, Any] = {}
         self._actual: dict[str, Any] = {}
         self._asked: set[str] = set()
 
-    async def play_run(self, agent: Agent, spec: RunSpec, start: RunStarted) -> RunResult | None:
-        records = self._runs[start.run]
+    async def play_run(self, agent: Agent, spec: RunSpec, records: Sequence[AnyRecord]) -> RunResult | None:
         self._script = deque(r for r in records if isinstance(r, _SCRIPTED))
         self._limits = sum(isinstance(r, RunEnded) and r.status == "limited" for r in records)
         self._results = {r.message.tool_call_id: r for r in records if isinstance(r, CallFinished)}
         questions = (q for r in records if isinstance(r, ApprovalAsked) for q in r.pending)
         self._guarded = {question.id for question in questions if question.reason == "approval"}
-        self._decided = {r.call_id: r for r in reversed(records) if isinstance(r, Decided)}
+        decided = [r for r in records if isinstance(r, Decided)]
+        # An approval that lapsed was asked for again, and the last answer is the one that counted.
+        self._decided = {r.call_id: r for r in reversed(decided)}
+        self._decided |= {r.call_id: r for r in decided if r.pending_id in self._guarded}
         try:
             result = await self._advance(agent, spec)
             while result.pending and (decisions := self._decisions(result)):
@@ -218,11 +226,11 @@ class _Player(Hook):
 
 def _expect(what: str, recorded: Any, actual: Any) -> None:
     if recorded != actual:
-        before, after = (
-            (
-                value if isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)
-            ).splitlines()
-            for value in (recorded, actual)
+        diff = "\n".join(
+            difflib.unified_diff(_lines(recorded), _lines(actual), "recorded", "now", lineterm="")
         )
-        diff = "\n".join(difflib.unified_diff(before, after, "recorded", "now", lineterm=""))
         raise ReplayDiverged(f"The replay differs from the recording in {what}:\n{diff}")
+
+
+def _lines(value: Any) -> list[str]:
+    return (value if isinstance(value, str) else json.dumps(value, indent=1, ensure_ascii=False)).splitlines()

@@ -34,10 +34,8 @@ class ScriptedModel(ChatModel):
 
     id = "scripted"
 
-    def __init__(
-        self, replies: Iterable[Reply] | Callable[[Request], Any], *, context_window: int | None = None
-    ) -> None:
-        script = [replies] if isinstance(replies, str) else replies
+    def __init__(self, replies: Iterable[Reply] | Reply, *, context_window: int | None = None) -> None:
+        script = [replies] if isinstance(replies, str | dict | AIMessage | Exception) else replies
         self._replies = itertools.repeat(script) if callable(script) else iter(script)
         self._ids = itertools.count(1)
         self.context_window = context_window
@@ -52,11 +50,7 @@ class ScriptedModel(ChatModel):
         step = await step if inspect.isawaitable(step) else step
         if isinstance(step, Exception):
             raise step
-        if isinstance(step, str):
-            step = AIMessage(step)
-        reply = (
-            step if isinstance(step, AIMessage) else AIMessage("", step if isinstance(step, list) else [step])
-        )
+        reply = _as_message(step)
         calls = [{**made, "id": made["id"] or f"call_{next(self._ids)}"} for made in reply.tool_calls]
         usage = reply.usage
         if usage is NO_USAGE:
@@ -65,3 +59,11 @@ class ScriptedModel(ChatModel):
             for word in re.findall(r"\s*\S+|\s+", reply.content):
                 await emit(TextDelta(word))
         return replace(reply, tool_calls=calls, usage=usage)
+
+
+def _as_message(reply: str | ToolCall | list[ToolCall] | AIMessage) -> AIMessage:
+    if isinstance(reply, AIMessage):
+        return reply
+    if isinstance(reply, str):
+        return AIMessage(reply)
+    return AIMessage("", reply if isinstance(reply, list) else [reply])
