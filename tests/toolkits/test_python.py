@@ -7,7 +7,7 @@ import pytest
 from ferrule.errors import ConfigError
 from ferrule.runtime.protected import protect_key
 from ferrule.toolkits import PythonTools
-from ferrule.toolkits.python import sessions
+from ferrule.toolkits.python import pool
 from ferrule.tools import RunContext
 from tests.support.processes import Witness, require_sandbox, until
 
@@ -122,7 +122,7 @@ async def test_concurrent_calls_take_turns(tools):
 
 
 async def test_sessions_are_apart_and_the_idlest_makes_room(tools, monkeypatch):
-    monkeypatch.setattr(sessions, "MAX_INTERPRETERS", 2)
+    monkeypatch.setattr(pool, "MAX_INTERPRETERS", 2)
     for name in "abc":
         assert (await run(tools, f"seen = 'x' in dir(); x = {name!r}; seen", name)).content == "False"
     assert (await run(tools, "x", "b")).content == "'b'"
@@ -165,7 +165,15 @@ async def test_a_broken_environment_is_named(work):
 
 
 @pytest.mark.parametrize(
-    "options", [{"timeout": 0}, {"max_memory_mb": 1}, {"python": "./absent"}, {"timout": 1}]
+    "options",
+    [
+        {"timeout": 0},
+        {"timeout": True},
+        {"timeout": 10**6},
+        {"max_memory_mb": 1},
+        {"python": "./absent"},
+        {"timout": 1},
+    ],
 )
 def test_bad_settings(tmp_path, options):
     with pytest.raises(ConfigError, match=next(iter(options))):

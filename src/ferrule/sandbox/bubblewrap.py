@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from ferrule.errors import ConfigError
-from ferrule.sandbox.layout import Layout, system_paths
+from ferrule.sandbox.layout import OPT_OUT, Layout, system_paths
 from ferrule.sandbox.process import Launch
 
 _HOME = "/tmp/home"
@@ -39,7 +39,6 @@ _PERMIT = (
     "It needs unprivileged user namespaces: on Ubuntu 24.04 and later an AppArmor profile must allow them "
     "for bwrap, and a container must be started with a seccomp profile that allows them"
 )
-OPT_OUT = "To run with no sandbox, and all of your own access, pass sandbox=False."
 
 
 class Bubblewrap:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from ferrule.runtime.protected import protected_files
-from ferrule.sandbox.pythons import real
 
 Access: TypeAlias = Literal["write", "read", "hidden"]
+
+OPT_OUT = "To run with no sandbox, and all of your own access, pass sandbox=False."
 
 _MAX_LINKS = 40
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
@@ -22,6 +23,11 @@ _ETC = """
 """
 # Git runs what these name, and it does so later, outside the sandbox.
 _GIT_SETTINGS = ("hooks", "config", "config.worktree", "commondir")
+
+
+def real(path: Path) -> Path:
+    """Unlike `Path.resolve`, this does not raise on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def system_paths() -> list[Path]:

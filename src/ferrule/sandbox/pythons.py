@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ferrule.sandbox.layout import real
+
 # Never a whole prefix, which may be ~/.local or the home folder itself.
 _PREFIX_PARTS = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg", "Python", "Resources")
 _FINDER_MAPPING = re.compile(r"^MAPPING\b.*?= (\{.*\})$", re.MULTILINE)
@@ -66,8 +68,3 @@ def _editable_sources(packages: Path) -> Iterator[Path]:
             for mapping in _FINDER_MAPPING.findall(finder.read_text()):
                 for source in ast.literal_eval(mapping).values():
                     yield from (Path(source), Path(f"{source}.py"))
-
-
-def real(path: Path) -> Path:
-    """Unlike `Path.resolve`, this does not raise on a loop of links."""
-    return Path(os.path.realpath(path))

@@ -9,7 +9,6 @@ from ferrule.tools.context import RunContext
 from ferrule.tools.function import FunctionTool
 from ferrule.tools.result import MAX_RESULT_CHARS, ToolResult
 
-MAX_TIMEOUT = 3600
 _LABEL_CHARS = 200
 
 

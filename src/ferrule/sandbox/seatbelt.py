@@ -6,8 +6,7 @@ from pathlib import Path
 
 from ferrule.errors import ConfigError
 from ferrule.sandbox import keeper
-from ferrule.sandbox.bubblewrap import OPT_OUT
-from ferrule.sandbox.layout import Layout
+from ferrule.sandbox.layout import OPT_OUT, Layout
 from ferrule.sandbox.process import Launch, under_keeper
 
 PROGRAM = "/usr/bin/sandbox-exec"

@@ -11,11 +11,12 @@ from typing import Any, TypeAlias, TypedDict, Unpack, cast
 
 from ferrule.errors import ConfigError, suggest
 from ferrule.sandbox import seatbelt
-from ferrule.sandbox.bubblewrap import OPT_OUT, Bubblewrap
+from ferrule.sandbox.bubblewrap import Bubblewrap
 from ferrule.sandbox.environment import child_environment
-from ferrule.sandbox.layout import Layout, system_paths
+from ferrule.sandbox.layout import OPT_OUT, Layout, real, system_paths
 from ferrule.sandbox.process import Process, Supervisor, under_keeper
-from ferrule.sandbox.pythons import project_environment, python_paths, real
+from ferrule.sandbox.pythons import project_environment, python_paths
+from ferrule.toolkits.settings import require_switch
 from ferrule.tools.toolkit import ToolkitOptions
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -62,8 +63,9 @@ class Workspace:
         self.path = real(given)
         if not self.path.is_dir():
             raise ConfigError(f"The workspace {str(self.path)!r} is a file. Pass a folder.")
-        self.sandboxed = _switch("sandbox", options.get("sandbox", True))
-        self.network = _switch("network", options.get("network", not self.sandboxed))
+        self.sandboxed = options.get("sandbox", True)
+        self.network = options.get("network", not self.sandboxed)
+        require_switch(sandbox=self.sandboxed, network=self.network)
         self._env = _variables(options.get("env") or {})
         self._writable = [given, *_paths("write_paths", options.get("write_paths"))]
         readable = _paths("read_paths", options.get("read_paths"))
@@ -143,12 +145,14 @@ class Workspace:
         return env | {"PATH": os.pathsep.join(folders)}
 
 
-def describe_sandbox(network: bool) -> str:
-    """For a tool's description."""
-    reach = "" if network else " There is no network, and one process cannot reach another call's ports."
+def describe_sandbox(options: SandboxOptions) -> str:
+    """The end of a tool's description."""
+    if not options.get("sandbox", True):
+        return ""
+    offline = " There is no network, and one process cannot reach another call's ports."
     return (
         " It runs in a sandbox: only the working directory is writable, other user files are hidden, "
-        f"and /tmp is private to each process.{reach}"
+        f"and /tmp is private to each process.{'' if options.get('network') else offline}"
     )
 
 
@@ -167,13 +171,6 @@ def _paths(option: str, paths: StrPath | Iterable[StrPath] | None) -> list[Path]
     several = isinstance(paths, Iterable) and not isinstance(paths, str)
     listed: Any = paths if several else [paths]
     return [_existing(option, path) for path in listed]
-
-
-def _switch(option: str, value: object) -> bool:
-    """None, 0 or "false" from a settings file must not decide a guard by accident."""
-    if not isinstance(value, bool):
-        raise ConfigError(f"{option}= must be True or False, not {value!r}.")
-    return value
 
 
 def _variables(env: Mapping[str, str]) -> dict[str, str]:

@@ -73,14 +73,11 @@ class NoteTools(Toolkit):
                 f"A note has 1 to {MAX_NOTE_CHARS:,} characters, not {len(text):,}. Keep to one fact."
             )
         with self._open(write=True) as db:
-            if same := db.execute(
-                "SELECT id FROM notes WHERE notebook = ? AND text = ?", (notebook, text)
-            ).fetchone():
-                return f"Already saved as note {same[0]}."
-            if (
-                db.execute("SELECT count(*) FROM notes WHERE notebook = ?", (notebook,)).fetchone()[0]
-                >= MAX_NOTES
-            ):
+            same = "SELECT id FROM notes WHERE notebook = ? AND text = ?"
+            if found := db.execute(same, (notebook, text)).fetchone():
+                return f"Already saved as note {found[0]}."
+            [count] = db.execute("SELECT count(*) FROM notes WHERE notebook = ?", (notebook,)).fetchone()
+            if count >= MAX_NOTES:
                 raise ToolError(f"The notebook is full, at {MAX_NOTES:,} notes. Forget some first.")
             added = db.execute("INSERT INTO notes VALUES (NULL, ?, ?, ?)", (notebook, text, time.time()))
             return f"Saved as note {added.lastrowid}."
@@ -135,10 +132,8 @@ class NoteTools(Toolkit):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):
                 self.path.touch(0o600, exist_ok=False)
-            with (
-                closing(sqlite3.connect(self.path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)) as db,
-                db,
-            ):
+            db = sqlite3.connect(self.path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)
+            with closing(db), db:
                 db.execute("PRAGMA secure_delete = ON")
                 db.execute("BEGIN IMMEDIATE" if write or not self.path.stat().st_size else "BEGIN")
                 self._check_format(db)

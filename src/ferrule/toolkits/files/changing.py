@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import os
+import stat
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from ferrule.toolkits.files.disk import (
     spliced,
 )
 from ferrule.toolkits.files.paths import Scope, explained
-from ferrule.toolkits.files.plans import Plan, check_writable
+from ferrule.toolkits.files.plans import Plan
 from ferrule.toolkits.files.seen import Seen, Version, version_of
 from ferrule.tools.context import RunContext
 
@@ -31,6 +32,16 @@ RESULT_DIFF_CHARS = 3000
 PREVIEW_CHARS = 20_000
 # Spans closer than this share one record, which costs less than a second durable write.
 _RECORD_GAP = 4096
+
+
+@dataclass
+class _Prepared:
+    plan: Plan
+    version: Version
+    stale: bool
+    records: list[FileChanged]
+    report: str
+    needed: bool = True
 
 
 @dataclass
@@ -74,8 +85,8 @@ class Change:
     @contextlib.contextmanager
     def _opened(self, real: str) -> Iterator[IO[bytes] | None]:
         with open_content(real) or contextlib.nullcontext() as file:
-            if file is not None:
-                check_writable(self.scope, real)
+            if file is not None and _is_read_only(real):
+                raise ToolError(f"{self.scope.show(real)} is read-only. Ask the user to make it writable.")
             yield file
 
     def _preview(self) -> str:
@@ -86,11 +97,11 @@ class Change:
             old, new = name if file else "/dev/null", "/dev/null" if plan.splices is None else name
             return f"--- {old}\n+++ {new}\n{plan.diff(PREVIEW_CHARS)}"
 
-    def _prepare(self, real: str, context: RunContext, seen: Seen) -> "_Prepared":
+    def _prepare(self, real: str, context: RunContext, seen: Seen) -> _Prepared:
         name = self.scope.show(real)
         with self._opened(real) as file:
-            version = version_of(file) if file else None
-            stale = self.scope.guarded and version is not None and seen.is_stale(real, version)
+            version = version_of(file)
+            stale = self.scope.guarded and seen.is_stale(real, version)
             plan = self.planner(self.scope, real, file)
             if stale and plan.blind:
                 raise ToolError(f"{name} has changed since you read it. Read it again, then retry.")
@@ -99,16 +110,16 @@ class Change:
                 report += f"\n{plan.diff(RESULT_DIFF_CHARS)}"
             if stale:
                 report += "\n[The file has also changed elsewhere since you read it. Read it again.]"
-            if file and plan.splices and all(map(_changes_nothing(file), plan.splices)):
+            if file and plan.splices and all(_changes_nothing(file, splice) for splice in plan.splices):
                 return _Prepared(plan, version, stale, [], f"{name} already has this text.", needed=False)
             records = _records(real, name, file, plan, context.call_id) if context.run else []
             return _Prepared(plan, version, stale, records, report)
 
-    def _commit(self, real: str, prepared: "_Prepared", seen: Seen) -> None:
+    def _commit(self, real: str, prepared: _Prepared, seen: Seen) -> None:
         if not prepared.needed:
             return
         with self._opened(real) as file:
-            if (version_of(file) if file else None) != prepared.version:
+            if version_of(file) != prepared.version:
                 raise ToolError(f"{self.path} was changed by something else just now. Read it, then retry.")
             if prepared.plan.splices is None:
                 os.unlink(real)
@@ -117,21 +128,18 @@ class Change:
         # After an edit to a stale file, the caller still has not seen the other changes.
         if not prepared.stale:
             with open_content(real) or contextlib.nullcontext() as file:
-                seen.note(real, version_of(file) if file else None)
+                seen.note(real, version_of(file))
 
 
-@dataclass
-class _Prepared:
-    plan: Plan
-    version: Version | None
-    stale: bool
-    records: list[FileChanged]
-    report: str
-    needed: bool = True
+def _is_read_only(path: str) -> bool:
+    """Replacing or deleting needs no right to the file itself, and root has every right. So ask the mode."""
+    mode = os.lstat(path).st_mode
+    return stat.S_ISREG(mode) and not (mode & 0o222 and os.access(path, os.W_OK))
 
 
-def _changes_nothing(file: IO[bytes]) -> Callable[[Splice], bool]:
-    return lambda s: len(s.data) == s.end - s.start and read_span(file, s.start, s.end) == s.data
+def _changes_nothing(file: IO[bytes], splice: Splice) -> bool:
+    start, end, data = splice
+    return len(data) == end - start and read_span(file, start, end) == data
 
 
 def _records(path: str, name: str, file: IO[bytes] | None, plan: Plan, call_id: str) -> list[FileChanged]:
@@ -150,8 +158,8 @@ def _records(path: str, name: str, file: IO[bytes] | None, plan: Plan, call_id: 
             f"This would discard more of {name} than the {MAX_UNDO_BYTES >> 20} MB that a session keeps for "
             "undoing one change. Nothing was changed. Make a smaller change, or ask the user to do it."
         )
-    before = digest(spliced(old)) if file else None
-    after = None if plan.splices is None else digest(spliced(old, splices))
+    before = digest(old) if file else None
+    after = None if plan.splices is None else digest(old, splices)
     mode = os.lstat(path).st_mode if file else None
     return [
         FileChanged(call_id, path, before, after, new_start, new_end, read_span(old, start, end), mode)

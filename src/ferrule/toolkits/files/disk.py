@@ -84,9 +84,9 @@ def spliced(file: IO[bytes], splices: Iterable[Splice] = ()) -> Iterator[bytes]:
         yield chunk
 
 
-def digest(chunks: Iterable[bytes]) -> str:
+def digest(file: IO[bytes], splices: Iterable[Splice] = ()) -> str:
     sha = hashlib.sha256()
-    for chunk in chunks:
+    for chunk in spliced(file, splices):
         sha.update(chunk)
     return sha.hexdigest()
 

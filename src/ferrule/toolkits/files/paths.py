@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import TypeAlias
 
 from ferrule.errors import ConfigError, ToolError
+from ferrule.toolkits.settings import require_positive
 
 PathLike: TypeAlias = str | os.PathLike[str]
 AllowedPaths: TypeAlias = PathLike | Iterable[PathLike] | None
@@ -39,8 +40,8 @@ class Scope:
     """The allowed roots and the size limit. With `guarded` off, every path is allowed."""
 
     def __init__(self, allowed_paths: AllowedPaths, max_file_size: int | None, guarded: bool = True) -> None:
-        if max_file_size is not None and (type(max_file_size) is not int or max_file_size < 1):
-            raise ConfigError(f"max_file_size must be a positive number of bytes, not {max_file_size!r}.")
+        if max_file_size is not None:
+            require_positive(int, max_file_size=max_file_size)
         self.max_file_size = max_file_size
         self.guarded = guarded
         self.base = os.getcwd()

@@ -2,7 +2,6 @@
 
 import io
 import os
-import stat
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -131,13 +130,6 @@ def plan_delete(scope: Scope, path: str, file: IO[bytes] | None) -> Plan:
         return diff_text(_start_of(file, encoding), "", limit, partial=size > WINDOW_BYTES)
 
     return Plan(None, f"Deleted {scope.show(path)}.", diff)
-
-
-def check_writable(scope: Scope, path: str) -> None:
-    """Replacing or deleting needs no right to the file itself, and root has every right. So ask the mode."""
-    mode = os.lstat(path).st_mode
-    if stat.S_ISREG(mode) and not (mode & 0o222 and os.access(path, os.W_OK)):
-        raise ToolError(f"{scope.show(path)} is read-only. Ask the user to make it writable.")
 
 
 def _start_of(file: IO[bytes], encoding: Encoding) -> str:

@@ -5,20 +5,23 @@ import threading
 from collections import OrderedDict
 from typing import IO, TypeAlias
 
-from ferrule.toolkits.files.disk import digest, size_of, spliced
+from ferrule.toolkits.files.disk import digest, size_of
 from ferrule.tools.context import RunContext
 
 MAX_SESSIONS = 1000
 MAX_FILES = 1000
 MAX_HASHED_BYTES = 16 << 20
 
-Version: TypeAlias = str | tuple[int, int, int]
+Version: TypeAlias = str | tuple[int, int, int] | None
+"""None is that of a file that is not there."""
 
 
-def version_of(file: IO[bytes]) -> Version:
+def version_of(file: IO[bytes] | None) -> Version:
     """A hash, as clocks tick too slowly to show every write. For a large file that would slow each page."""
+    if file is None:
+        return None
     if size_of(file) <= MAX_HASHED_BYTES:
-        return digest(spliced(file))
+        return digest(file)
     status = os.fstat(file.fileno())
     return status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -27,7 +30,7 @@ class Seen:
     def __init__(self) -> None:
         self._versions: OrderedDict[str, Version] = OrderedDict()
 
-    def note(self, path: str, version: Version | None) -> None:
+    def note(self, path: str, version: Version) -> None:
         with _lock:
             self._versions.pop(path, None)
             if version is not None:
@@ -36,7 +39,7 @@ class Seen:
                 self._versions.popitem(last=False)
 
     def is_stale(self, path: str, version: Version) -> bool:
-        return self._versions.get(path, version) != version
+        return version is not None and self._versions.get(path, version) != version
 
 
 _sessions: OrderedDict[str, Seen] = OrderedDict()

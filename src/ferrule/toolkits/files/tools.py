@@ -8,7 +8,6 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import BeforeValidator, Field
 
-from ferrule.errors import ConfigError
 from ferrule.runtime.threads import in_thread
 from ferrule.toolkits.files.changing import Change
 from ferrule.toolkits.files.disk import open_file, size_of
@@ -17,19 +16,39 @@ from ferrule.toolkits.files.plans import plan_delete, plan_edit, plan_write
 from ferrule.toolkits.files.reading import MAX_ENTRY_OFFSET, PAGE_LINES, list_page, read_page
 from ferrule.toolkits.files.search import search, split_glob
 from ferrule.toolkits.files.seen import Seen, seen_by, version_of
+from ferrule.toolkits.settings import require_seconds, require_switch
 from ferrule.tools import FunctionTool, RunContext, Toolkit, ToolResult
 from ferrule.tools.base import Arguments, ToolOptions
 from ferrule.tools.toolkit import ToolkitOptions
 
 MAX_CONTEXT_LINES = 20
 MAX_PATTERN_CHARS = 10_000
-_CHANGING = ("write_file", "edit_file", "delete_file")
 
 Position = Annotated[int, Field(ge=1)]
 # Models that count from 0 mean the start too.
 Offset = Annotated[int, Field(ge=0)]
 Pattern = Annotated[str, Field(min_length=1, max_length=MAX_PATTERN_CHARS)]
 PathText = Annotated[str, BeforeValidator(lambda path: str(path) if isinstance(path, PurePath) else path)]
+
+
+def _write(scope: Scope, path: str, content: str) -> Change:
+    return Change(scope, "write", path, partial(plan_write, content=content))
+
+
+def _edit(scope: Scope, path: str, old_str: str, new_str: str, replace_all: bool | None = None) -> Change:
+    every = not scope.guarded if replace_all is None else replace_all
+    return Change(scope, "edit", path, partial(plan_edit, old=old_str, new=new_str, every=every))
+
+
+def _delete(scope: Scope, path: str) -> Change:
+    return Change(scope, "delete", path, plan_delete)
+
+
+_CHANGES: dict[str, Callable[..., Change]] = {
+    "write_file": _write,
+    "edit_file": _edit,
+    "delete_file": _delete,
+}
 
 
 class _Files:
@@ -42,7 +61,7 @@ class _Files:
         self.search_timeout = search_timeout
 
     def options(self, name: str) -> ToolOptions:
-        if name not in _CHANGING:
+        if name not in _CHANGES:
             return {"read_only": True}
         effect: Any = "delete" if name == "delete_file" else "write"
         return {"effects": [effect], "preview": partial(self._preview, name)}
@@ -51,10 +70,7 @@ class _Files:
         return self.scope if run.from_model else self.direct
 
     async def _preview(self, name: str, arguments: Arguments) -> str:
-        changes: dict[str, Callable[..., Change]] = dict(
-            zip(_CHANGING, (_write, _edit, _delete), strict=True)
-        )
-        return await changes[name](self.scope, **arguments).preview()
+        return await _CHANGES[name](self.scope, **arguments).preview()
 
     async def read_file(
         self,
@@ -174,19 +190,6 @@ class _Files:
         return await search(self.scope, path, offset or 1, self.search_timeout, **request)
 
 
-def _write(scope: Scope, path: str, content: str) -> Change:
-    return Change(scope, "write", path, partial(plan_write, content=content))
-
-
-def _edit(scope: Scope, path: str, old_str: str, new_str: str, replace_all: bool | None = None) -> Change:
-    every = not scope.guarded if replace_all is None else replace_all
-    return Change(scope, "edit", path, partial(plan_edit, old=old_str, new=new_str, every=every))
-
-
-def _delete(scope: Scope, path: str) -> Change:
-    return Change(scope, "delete", path, plan_delete)
-
-
 class FileTools(Toolkit):
     """Read, search and change files inside `allowed_paths`, which by default is the working directory."""
 
@@ -199,15 +202,15 @@ class FileTools(Toolkit):
         search_timeout: float = 20,
         **options: Unpack[ToolkitOptions],
     ) -> None:
-        if not isinstance(search_timeout, int | float) or not 0 < search_timeout <= 86_400:
-            raise ConfigError(f"search_timeout must be seconds, up to a day, not {search_timeout!r}.")
+        require_seconds(search_timeout=search_timeout)
+        require_switch(read_only=read_only)
         scope = Scope(allowed_paths, max_file_size)
         files = _Files(scope, scope, Seen(), search_timeout)
-        names = ("read_file", *_CHANGING, "list_directory", "glob", "grep")
+        names = ("read_file", *_CHANGES, "list_directory", "glob", "grep")
         tools = [FunctionTool(getattr(files, name), **files.options(name)) for name in names]
         if read_only:
             exclude = options.get("exclude") or ()
-            options["exclude"] = [*([exclude] if isinstance(exclude, str) else exclude), *_CHANGING]
+            options["exclude"] = [*([exclude] if isinstance(exclude, str) else exclude), *_CHANGES]
         # A model cannot guess these. It starts in the working directory without being told.
         roots = ", ".join(map(scope.show, scope.roots))
         instructions = "" if roots == "." else f"File tools can reach only: {roots}"

@@ -107,7 +107,7 @@ def _original(path: str, writes: list[Write]) -> Iterator[tuple[IO[bytes] | None
     except (IsADirectoryError, NotADirectoryError):
         content = None
     try:
-        state = found = None if content is None else digest(spliced(content))
+        state = found = None if content is None else digest(content)
         mode = None
         for write in reversed(writes):
             # Otherwise this write never happened, or an earlier try has undone it.
@@ -117,7 +117,7 @@ def _original(path: str, writes: list[Write]) -> Iterator[tuple[IO[bytes] | None
                     content.close()
                 content = earlier
                 mode = write[0].mode if state is None else mode
-                state = None if content is None else digest(spliced(content))
+                state = None if content is None else digest(content)
         if found == writes[0][0].before and (state != found or mode is None):
             yield None, None, False
         elif state == writes[0][0].before:

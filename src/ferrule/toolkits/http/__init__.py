@@ -14,7 +14,7 @@ from ferrule.text.safe import one_line
 from ferrule.toolkits.http.client import Body, fetch
 from ferrule.toolkits.http.content import read_body
 from ferrule.toolkits.http.guard import Guard, Headers, read_url
-from ferrule.toolkits.settings import require_positive
+from ferrule.toolkits.settings import require_positive, require_switch
 from ferrule.tools import Toolkit, ToolResult, tool
 from ferrule.tools.toolkit import ToolkitOptions
 
@@ -44,6 +44,7 @@ class HttpTools(Toolkit):
     ) -> None:
         require_positive(float, timeout=timeout)
         require_positive(int, max_response_size=max_response_size)
+        require_switch(trust_proxy=trust_proxy)
         self._guard = Guard(allowed_domains, headers)
         self._timeout = timeout
         self._limit = max_response_size

@@ -51,7 +51,7 @@ class Interpreter:
         self._channel: socket.socket
         self._turn = threading.Lock()
         self.users = 0
-        """Calls that are running or waiting. The toolkit counts them."""
+        """Calls that are running or waiting. The pool counts them."""
 
     async def call(self, request: dict[str, Any]) -> CommandResult:
         # Callers may be on different event loops, which an asyncio lock cannot serve.
@@ -63,12 +63,12 @@ class Interpreter:
             self._turn.release()
 
     async def _call(self, request: dict[str, Any]) -> CommandResult:
-        process, notes = self._process, []
+        process, is_new = self._process, not self.running
+        notes = ["[Python was restarted, so earlier variables are gone]"] if process and is_new else []
+        if process is None or is_new:
+            process = self._start()
         try:
-            if process is None or not self.running:
-                if process is not None:
-                    notes.append("[Python was restarted, so earlier variables are gone]")
-                process = self._start()
+            if is_new:
                 await process.started()
                 # An empty call, so that a slow start does not count against the code's time.
                 await self._exchange({"code": "", "timeout": _START_SECONDS})
@@ -77,11 +77,9 @@ class Interpreter:
                 raise TimeoutError
         except TimeoutError:
             await self.stop()
-            assert process is not None
             error = f"The code timed out after {self._timeout:g} s and Python was killed. {_LOST}"
             return report(process.take(), error=error)
         except (OSError, EOFError, msgspec.DecodeError):
-            assert process is not None
             await process.finish(_GRACE_SECONDS)
             await self.stop()
             error = f"Python ended unexpectedly, with exit code {process.exit_code}. {_LOST}"

@@ -5,27 +5,27 @@ import shlex
 import shutil
 import sys
 import weakref
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Unpack
+from typing import Annotated, Unpack
 
 from pydantic import Field
 
 from ferrule.errors import ConfigError, ToolError
 from ferrule.runtime.threads import in_thread
-from ferrule.sandbox.pythons import project_environment, real
+from ferrule.sandbox.layout import real
+from ferrule.sandbox.pythons import project_environment
 from ferrule.sandbox.result import CommandResult, CommandTool
 from ferrule.sandbox.workspace import StrPath, Workspace, WorkspaceOptions, describe_sandbox, split_options
 from ferrule.toolkits.python.interpreter import Interpreter, worker_source
-from ferrule.toolkits.python.sessions import Sessions
+from ferrule.toolkits.python.pool import Pool
+from ferrule.toolkits.settings import require_seconds
 from ferrule.tools.base import Arguments
 from ferrule.tools.context import RunContext
 from ferrule.tools.toolkit import Toolkit
 
 MAX_CODE_CHARS = 1_000_000
 _MIN_MEMORY_MB = 32
-_MAX_SECONDS = 86_400
 
 
 class PythonTools(Toolkit):
@@ -44,10 +44,7 @@ class PythonTools(Toolkit):
         **options: Unpack[WorkspaceOptions],
     ) -> None:
         settings, rest = split_options("PythonTools", options, "timeout", "max_memory_mb", "python")
-        if not isinstance(timeout, int | float) or not 0 < timeout <= _MAX_SECONDS:
-            raise ConfigError(
-                f"timeout= must be above 0 and at most {_MAX_SECONDS} seconds, not {timeout!r}."
-            )
+        require_seconds(timeout=timeout)
         if not isinstance(max_memory_mb, int) or not _MIN_MEMORY_MB <= max_memory_mb < 2**40:
             raise ConfigError(f"max_memory_mb= must be a whole number of megabytes from {_MIN_MEMORY_MB} up.")
         chosen = [] if python is None else [_find_python(python)]
@@ -55,10 +52,11 @@ class PythonTools(Toolkit):
         project = project_environment(place.path)
         default = Path(sys.executable) if project is None else project / "bin" / "python"
         new = partial(Interpreter, place, chosen[0] if chosen else default, timeout, max_memory_mb)
-        runner = _Runner(place.path, new)
+        runner = _Runner(place.path, Pool(new))
         code = CommandTool(runner.run_python, effects=["execute"], preview=_show_code)
-        code.description += f" The limits are {timeout:g} s and {max_memory_mb} MB."
-        code.description += describe_sandbox(place.network) if place.sandboxed else ""
+        code.description += (
+            f" The limits are {timeout:g} s and {max_memory_mb} MB.{describe_sandbox(settings)}"
+        )
         file = CommandTool(runner.run_python_file, effects=["execute"], preview=_show_file)
         super().__init__("python", [code, file], **rest)
 
@@ -66,11 +64,9 @@ class PythonTools(Toolkit):
 class _Runner:
     """What the two tools share. Its processes end when neither tool is in use any more."""
 
-    def __init__(self, root: Path, new: Callable[[], Interpreter]) -> None:
-        self._root = root
-        self._new = new
-        self._sessions = Sessions()
-        weakref.finalize(self, self._sessions.request_stop)
+    def __init__(self, root: Path, pool: Pool) -> None:
+        self._root, self._pool = root, pool
+        weakref.finalize(self, pool.request_stop)
         worker_source()  # Read now, and not on the event loop.
 
     async def run_python(
@@ -83,7 +79,7 @@ class _Runner:
         Args:
             code: The Python source.
         """
-        return await self._call({"code": code}, context)
+        return await self._pool.call({"code": code}, context)
 
     async def run_python_file(
         self, path: str, args: list[str] | None = None, *, context: RunContext
@@ -94,7 +90,8 @@ class _Runner:
             path: A file in the working directory.
             args: Its command-line arguments.
         """
-        return await self._call({"path": await in_thread(self._locate, path), "args": args or []}, context)
+        found = await in_thread(self._locate, path)
+        return await self._pool.call({"path": found, "args": args or []}, context)
 
     def _locate(self, path: str) -> str:
         root = self._root
@@ -104,15 +101,6 @@ class _Runner:
         if not os.path.isfile(found):
             raise ToolError(f"There is no file {path!r} in {root}. Check the path, or write the file first.")
         return str(found)
-
-    async def _call(self, request: dict[str, Any], context: RunContext) -> CommandResult:
-        sessions = self._sessions
-        interpreter = sessions.enter(context.session, self._new)
-        context.on_discard(partial(sessions.discard, context.session))
-        try:
-            return await interpreter.call(request)
-        finally:
-            sessions.leave(interpreter)
 
 
 def _find_python(python: StrPath) -> Path:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from ferrule.errors import ConfigError, ToolError, suggest
 from ferrule.runtime.threads import in_thread
-from ferrule.sandbox.result import MAX_TIMEOUT, CommandResult, CommandTool, report
+from ferrule.sandbox.result import CommandResult, CommandTool, report
 from ferrule.sandbox.workspace import (
     SandboxOptions,
     StrPath,
@@ -18,12 +18,14 @@ from ferrule.sandbox.workspace import (
     describe_sandbox,
     split_options,
 )
+from ferrule.toolkits.settings import require_switch
 from ferrule.toolkits.shell.filtering import check_pattern, matching_lines
 from ferrule.toolkits.shell.jobs import Job, find_job, start_job
 from ferrule.tools.base import Arguments
 from ferrule.tools.context import RunContext
 from ferrule.tools.toolkit import Toolkit
 
+MAX_TIMEOUT = 3600
 MAX_COMMAND_BYTES = 128_000  # Linux allows one argument 128 KiB.
 
 Timeout = Annotated[float, Field(gt=0, le=MAX_TIMEOUT)]
@@ -51,21 +53,21 @@ class BashTool(CommandTool):
         known = SandboxOptions.__optional_keys__
         for option in options.keys() - known:
             raise ConfigError(f"BashTool has no option {option!r}. {suggest(option, {*known, 'workspace'})}")
+        require_switch(ask_to_leave=ask_to_leave)
         self._guards_all = workspace is not None or ask_to_leave or bool(approval) or bool(options)
         # Without settings, a missing sandbox matters only once a model calls.
         self._workspace = Workspace(workspace, **options) if self._guards_all else None
         self._folder = os.getcwd() if self._workspace is None else self._workspace.path
-        sandboxed = options.get("sandbox", True)
 
         def needs_approval(arguments: Arguments) -> bool:
             leaves = arguments.get("outside_sandbox", False)
             return bool(leaves or (approval(arguments) if callable(approval) else approval))
 
-        may_leave = ask_to_leave and sandboxed
+        may_leave = ask_to_leave and options.get("sandbox", True)
         super().__init__(
             self._bash if may_leave else partial(self._bash, outside_sandbox=False),
             name=self.name,
-            description=_DESCRIPTION + (describe_sandbox(options.get("network", False)) if sandboxed else ""),
+            description=_DESCRIPTION + describe_sandbox(options),
             effects=["execute"],
             approval=needs_approval if may_leave else approval,
             preview=_preview,

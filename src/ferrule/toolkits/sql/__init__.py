@@ -8,7 +8,7 @@ import re
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ferrule.errors import ConfigError, ToolError, needs_extra, suggest
-from ferrule.toolkits.settings import require_positive
+from ferrule.toolkits.settings import require_positive, require_switch
 from ferrule.toolkits.sql.rows import Parameters, Rows, Scalar
 from ferrule.toolkits.sql.sqlite import Sqlite
 from ferrule.tools import Tool, Toolkit, tool
@@ -41,6 +41,7 @@ class SqlTools(Toolkit):
     ) -> None:
         require_positive(int, max_rows=max_rows, max_value_chars=max_value_chars)
         require_positive(float, timeout=timeout)
+        require_switch(read_only=read_only)
         self._database = _open(url, read_only, timeout)
         self._limits = (max_rows, max_value_chars)
         self._timeout = timeout

@@ -4,17 +4,22 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from ferrule.errors import ToolError
+from ferrule.sandbox.result import CommandResult
 from ferrule.toolkits.python.interpreter import Interpreter
+from ferrule.tools.context import RunContext
 
 MAX_INTERPRETERS = 64
 # A stopped interpreter is small, and is remembered so that its session can be told what it lost.
 _MAX_REMEMBERED = 1024
 
 
-class Sessions:
-    def __init__(self) -> None:
+class Pool:
+    def __init__(self, new: Callable[[], Interpreter]) -> None:
+        self._new = new
         self._reset()
         _all.add(self)
 
@@ -23,20 +28,25 @@ class Sessions:
         self._interpreters: dict[str | None, Interpreter] = {}
         """The one used longest ago comes first."""
 
-    def enter(self, session: str | None, new: Callable[[], Interpreter]) -> Interpreter:
-        """The session's interpreter, which is not stopped to make room until the matching `leave`."""
+    async def call(self, request: dict[str, Any], context: RunContext) -> CommandResult:
+        interpreter = self._enter(context.session)
+        try:
+            context.on_discard(partial(self._discard, context.session))
+            return await interpreter.call(request)
+        finally:
+            with self._lock:
+                interpreter.users -= 1
+
+    def _enter(self, session: str | None) -> Interpreter:
+        """While it has users, an interpreter is not stopped to make room."""
         with self._lock:
-            interpreter = self._interpreters.get(session) or new()
+            interpreter = self._interpreters.get(session) or self._new()
             if not interpreter.running and not interpreter.users:
                 self._make_room()
             self._interpreters.pop(session, None)
             self._interpreters[session] = interpreter
             interpreter.users += 1
         return interpreter
-
-    def leave(self, interpreter: Interpreter) -> None:
-        with self._lock:
-            interpreter.users -= 1
 
     def _make_room(self) -> None:
         active = [each for each in self._interpreters.values() if each.running or each.users]
@@ -49,7 +59,7 @@ class Sessions:
         for session in stopped[:-_MAX_REMEMBERED]:
             self._interpreters.pop(session).request_stop()
 
-    async def discard(self, session: str | None) -> None:
+    async def _discard(self, session: str | None) -> None:
         with self._lock:
             interpreter = self._interpreters.pop(session, None)
         if interpreter is not None:
@@ -60,13 +70,13 @@ class Sessions:
             interpreter.request_stop()
 
 
-_all: weakref.WeakSet[Sessions] = weakref.WeakSet()
+_all: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
 def _forget_after_fork() -> None:
-    for sessions in _all:
-        sessions.request_stop()  # In a child this only closes its copies of the channels.
-        sessions._reset()
+    for pool in _all:
+        pool.request_stop()  # In a child this only closes its copies of the channels.
+        pool._reset()
 
 
 if hasattr(os, "register_at_fork"):
