@@ -4,15 +4,23 @@ import dataclasses
 import datetime
 import enum
 import functools
+import inspect
+import json
 import socket
+import subprocess
+import sys
 import typing
 from typing import Annotated, Literal
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field
 
 from ferrule import Agent, ConfigError, RunContext, Tool, Toolkit, tool
 from ferrule.testing import ScriptedModel
+from ferrule.tools.plain import PlainValidator, is_plain
+from ferrule.tools.validator import Validator
 
 
 class Box(BaseModel):
@@ -284,3 +292,51 @@ def test_wrapping_a_tool_keeps_its_approval_and_effects(wrapped):
 def test_a_tool_pickles_and_introspects_like_its_function():
     assert drop.__reduce__() == drop.__qualname__ == "drop"
     assert typing.get_type_hints(drop) == {"table": str, "database": str, "return": str}
+
+
+SCALARS = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False)
+    | st.text(st.characters(), max_size=3)
+)
+KINDS = st.sampled_from([str, int, float, bool, str | None, float | None, typing.Optional[int]])  # noqa: UP045
+NAMES = st.sampled_from(["b", "a", "title", "_c"])
+
+
+@given(
+    st.dictionaries(NAMES, st.tuples(KINDS, st.just(inspect.Parameter.empty) | SCALARS)),
+    st.lists(st.dictionaries(NAMES, SCALARS), max_size=8),
+)
+def test_the_short_cut_for_plain_signatures_agrees_with_pydantic(fields, calls):
+    parameters = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default)
+        for name, (kind, default) in fields.items()
+    ]
+    parameters = list(filter(is_plain, parameters))
+    plain, general = PlainValidator(parameters, "f"), Validator(parameters, "f")
+    assert json.dumps(plain.schema) == json.dumps(general.schema)
+    assert [plain.shown_default(name) for name in fields] == [general.shown_default(name) for name in fields]
+    for args in calls:
+        ours, theirs = (
+            (problems, {name: repr(value) for name, value in values.items()})
+            for values, problems in (plain.check(args), general.check(args))
+        )
+        assert ours == theirs
+
+
+def test_pydantic_loads_only_when_a_plain_signature_gets_other_arguments():
+    source = """if True:
+        import sys, ferrule
+        @ferrule.tool
+        def add(a: int, b: float = 2.0, note: str | None = None): ...
+        assert add.validate({"a": 1}) == {"a": 1, "b": 2.0, "note": None} and "pydantic" not in sys.modules
+        assert repr(add.validate({"a": "1", "b": 3})["b"]) == "3.0"
+    """
+    assert subprocess.run([sys.executable, "-c", source]).returncode == 0
+
+
+def test_tools_can_be_the_values_of_a_dict():
+    by_name = {"one": tool(lambda: 1, name="one"), "two": tool(lambda: 2, name="two")}
+    assert Agent(ScriptedModel([]), tools=by_name.values()).tools == list(by_name.values())

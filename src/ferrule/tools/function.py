@@ -12,6 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 from ferrule.errors import ConfigError
 from ferrule.tools.base import Arguments, Tool, ToolOptions
 from ferrule.tools.context import RunContext
+from ferrule.tools.signature import signature_of, unwrap
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,9 +29,6 @@ class FunctionTool(Tool, Generic[P, R]):
         description: str | None = None,
         **options: Unpack[ToolOptions],
     ) -> None:
-        # Imported here, so that a program without function tools never loads pydantic.
-        from ferrule.tools.signature import signature_of, unwrap
-
         inner = _wrapped_tool(function)
         if inner is not None:
             # Renaming a tool, or binding one of its arguments, must not cost it its approval.

@@ -6,21 +6,17 @@ import sys
 import typing
 from collections.abc import Callable
 from types import FrameType, SimpleNamespace
-from typing import Annotated, Any, NotRequired
+from typing import TYPE_CHECKING, Annotated, Any
 from weakref import WeakKeyDictionary
-
-import msgspec
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
-from pydantic.fields import FieldInfo
-from pydantic_core import PydanticSerializationError, SchemaError, to_jsonable_python
 
 from ferrule.errors import ConfigError
 from ferrule.tools.context import RunContext
 from ferrule.tools.docstring import read_docstring
-from ferrule.tools.schema import Schema, pydantic_problems, tidy
-from ferrule.tools.typeddicts import portable, typed_dict
+from ferrule.tools.plain import PlainValidator, is_plain
 
-_UNUSABLE = (PydanticUserError, SchemaError, TypeError, NameError)
+if TYPE_CHECKING:
+    from ferrule.tools.validator import Validator
+
 _STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -37,49 +33,22 @@ class Signature:
         parameters = [p for p in parameters if p.kind not in _STARRED and p.name not in bound]
         self._positional = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self.context_name: str | None = None
-        self.defaults: dict[str, Any] = {}
-        fields: dict[str, Any] = {}
+        shown = []
         for parameter in parameters:
-            name, default = parameter.name, parameter.default
+            name = parameter.name
             annotation = resolve_annotation(parameter.annotation, target, f"parameter {name!r} of {owner}")
             if is_context(annotation):
                 self.context_name = name
-                continue
-            annotation = portable(annotation)
-            if isinstance(default, FieldInfo):
-                fields[name] = Annotated[annotation, default]
-            elif default is parameter.empty:
-                fields[name] = annotation
             else:
-                fields[name] = NotRequired[annotation]
-                self.defaults[name] = default
-        self._adapter, self.schema = _build(fields, owner)
-        self.description, notes = read_docstring(inspect.getdoc(target), fields)
-        self._annotate(notes)
-
-    def _annotate(self, notes: dict[str, str]) -> None:
+                shown.append(parameter.replace(annotation=annotation))
+        validator = _validator_for(shown, owner)
+        self.schema, self.check = validator.schema, validator.check
+        self.description, notes = read_docstring(inspect.getdoc(target), [p.name for p in shown])
         for name, field in self.schema["properties"].items():
             if name in notes:
                 field.setdefault("description", notes[name])
-            if self.defaults.get(name) is not None:
-                try:
-                    default = to_jsonable_python(self.defaults[name], inf_nan_mode="null")
-                except (PydanticSerializationError, ValueError):
-                    continue  # A sentinel: Python applies it, and the model need not know.
-                if default is not None:
-                    field["default"] = default
-
-    def check(self, args: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-        """The converted arguments with their defaults, or the problems."""
-        try:
-            return {**self.defaults, **self._adapter.validate_python(args)}, []
-        except ValidationError as error:
-            problems = pydantic_problems(error)
-        try:
-            # Strict types take a date or an enum from JSON text, but not from a Python string.
-            return {**self.defaults, **self._adapter.validate_json(msgspec.json.encode(args))}, []
-        except (TypeError, ValueError, RecursionError):
-            return args, problems
+            if (default := validator.shown_default(name)) is not None:
+                field["default"] = default
 
     def call(self, function: Callable[..., Any], arguments: dict[str, Any], context: RunContext) -> Any:
         if self.context_name:
@@ -90,32 +59,12 @@ class Signature:
         return function(*[named.pop(parameter.name) for parameter in self._positional], **named)
 
 
-def _build(fields: dict[str, Any], owner: str) -> tuple[TypeAdapter[dict[str, Any]], Schema]:
-    try:
-        return _adapt(fields)
-    except _UNUSABLE as error:
-        culprit = next((name for name in fields if not _works({name: fields[name]})), "?")
-        reason = str(error).split(". ")[0].splitlines()[0]
-        raise ConfigError(
-            f"A model cannot supply parameter {culprit!r} of {owner}: {reason}. Give it a type that JSON can "
-            "express, bind it with functools.partial, or pass it through deps= and a RunContext."
-        ) from error
+def _validator_for(parameters: list[inspect.Parameter], owner: str) -> "PlainValidator | Validator":
+    if all(map(is_plain, parameters)):
+        return PlainValidator(parameters, owner)
+    from ferrule.tools.validator import Validator
 
-
-def _adapt(fields: dict[str, Any]) -> tuple[TypeAdapter[dict[str, Any]], Schema]:
-    # A TypedDict, unlike a model, allows any key: `_private`, `schema`, `model_config`.
-    shape = typed_dict("Arguments", fields)
-    shape.__pydantic_config__ = ConfigDict(extra="forbid")
-    adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(shape)
-    return adapter, tidy(adapter.json_schema())
-
-
-def _works(fields: dict[str, Any]) -> bool:
-    try:
-        _adapt(fields)
-    except _UNUSABLE:
-        return False
-    return True
+    return Validator(parameters, owner)
 
 
 def unwrap(function: Callable[..., Any]) -> tuple[Any, set[str]]:

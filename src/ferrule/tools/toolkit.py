@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set, ValuesView
 from copy import copy
 from functools import cached_property, lru_cache
 from types import FunctionType, MethodType
@@ -97,13 +98,13 @@ ToolLike: TypeAlias = Tool | Toolkit | Callable[..., Any]
 Tools: TypeAlias = ToolLike | Iterable[ToolLike] | None
 
 
-def _ours(item: Any) -> Any:
-    """LangChain's and Agno's tools and toolkits in our form. Anything else stays as it is."""
-    if item is None or isinstance(item, (Tool, Toolkit, FunctionType, MethodType, list, tuple)):
-        return item
+def _adapted(item: Any) -> Tool | Toolkit | None:
+    """A tool or toolkit of LangChain's or Agno's in our form."""
+    if isinstance(item, (Tool, Toolkit, FunctionType, MethodType)):
+        return None
     from ferrule.tools.foreign import adapt
 
-    return adapt(item) or item
+    return adapt(item)
 
 
 # A function with no closure is likely to serve many agents, and keeping it keeps nothing else alive.
@@ -113,7 +114,7 @@ _shared_tool = lru_cache(maxsize=1024)(FunctionTool)
 def as_tool(item: Any) -> Tool:
     if type(item) is FunctionType and item.__closure__ is None and not (made := _shared_tool(item)).unbound:
         return made
-    item = _ours(item)
+    item = _adapted(item) or item
     if isinstance(item, type) and issubclass(item, Tool | Toolkit):
         raise ConfigError(f"{item.__name__} is a class. Pass an instance: {item.__name__}().")
     if not isinstance(item, Tool) and not callable(item):
@@ -128,14 +129,19 @@ class ToolSet:
     """Whatever `tools=` was given, flattened and checked."""
 
     def __init__(self, items: Tools) -> None:
-        self.by_name: dict[str, Tool] = {}
         self.toolkits: list[Toolkit] = []
         self.late: list[Toolkit] = []
         """Toolkits that override `load`."""
         self.given: list[Tool | Toolkit] = []
         """The items as they came, in one list, from which the same set can be built."""
-        self._add(items)
-        self.tools: Sequence[Tool] = tuple(self.by_name.values())
+        self.tools: Sequence[Tool] = tuple(self._read([items]))
+        self.by_name = {tool.name: tool for tool in self.tools}
+        if len(self.by_name) < len(self.tools):
+            ((name, _),) = Counter(tool.name for tool in self.tools).most_common(1)
+            raise ConfigError(
+                f"Two tools are named {name!r}. Rename one with tool(function, name=...), "
+                "or leave one out with its toolkit's exclude=."
+            )
 
     @cached_property
     def definitions(self) -> list[dict[str, Any]]:
@@ -148,32 +154,29 @@ class ToolSet:
         """The bytes that the definitions add to a request."""
         return len(msgspec.json.encode(self.definitions))
 
-    def _add(self, item: Any) -> None:
-        item = _ours(item)
-        if isinstance(item, Toolkit):
-            if not hasattr(item, "_tools"):
-                raise ConfigError(f"{type(item).__name__}.__init__ must call super().__init__(tools=[...]).")
-            self.given.append(item)
-            self.toolkits.append(item)
-            if type(item).load is not Toolkit.load:
-                self.late.append(item)
-            else:
-                self._name(item)
-        elif not callable(item) and isinstance(item, list | tuple | set | Iterator):
-            for member in item:
-                self._add(member)
-        elif item is not None:
-            self.given.append(made := as_tool(item))
-            self._name([made])
+    def _read(self, items: Iterable[Any]) -> list[Tool]:
+        tools: list[Tool] = []
+        for item in items:
+            if isinstance(item, (FunctionType, Tool)):
+                self.given.append(made := as_tool(item))
+                tools.append(made)
+            elif isinstance(item, (list, tuple, Set, ValuesView, Iterator)) and not callable(item):
+                tools += self._read(item)
+            elif isinstance(item, Toolkit):
+                tools += self._read_toolkit(item)
+            elif item is not None:
+                tools += self._read([_adapted(item) or as_tool(item)])
+        return tools
 
-    def _name(self, tools: Iterable[Tool]) -> None:
-        for item in tools:
-            if item.name in self.by_name:
-                raise ConfigError(
-                    f"Two tools are named {item.name!r}. Rename one with tool(function, name=...), "
-                    "or leave one out with its toolkit's exclude=."
-                )
-            self.by_name[item.name] = item
+    def _read_toolkit(self, toolkit: Toolkit) -> Iterable[Tool]:
+        if not hasattr(toolkit, "_tools"):
+            raise ConfigError(f"{type(toolkit).__name__}.__init__ must call super().__init__(tools=[...]).")
+        self.given.append(toolkit)
+        self.toolkits.append(toolkit)
+        if type(toolkit).load is Toolkit.load:
+            return toolkit
+        self.late.append(toolkit)
+        return ()
 
     async def load(self) -> ToolSet:
         """This set with the late toolkits' tools. One whose name is taken gets its toolkit's as a prefix."""
