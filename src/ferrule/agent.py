@@ -17,7 +17,7 @@ from ferrule.loop.output import OutputSchema
 from ferrule.loop.prompt import Prompt, PromptContext, Rulesets, prompt_messages, read_rulesets, system_text
 from ferrule.loop.result import RunResult
 from ferrule.loop.setup import Config, RunSpec
-from ferrule.loop.teams import Delegation, Handoff, link_handoffs, team_tools
+from ferrule.loop.teams import Delegation, Handoff, link_handoffs, team_of, team_tools
 from ferrule.protocols import Model
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.streams import AsyncStream, Stream
@@ -73,10 +73,10 @@ class Agent:
     ) -> None:
         if not isinstance(max_steps, int) or max_steps < 1:
             raise ConfigError(f"max_steps must be a whole number of 1 or more, not {max_steps!r}.")
-        if not isinstance(budget, Budget | None):
+        if budget is not None and not isinstance(budget, Budget):
             raise ConfigError(f"budget= takes a Budget, such as Budget(tokens=10_000), not {budget!r}.")
         hooks = tuple(hooks) if isinstance(hooks, Sequence) else (hooks,)
-        if not all(isinstance(hook, Hook) for hook in hooks):
+        if hooks and not all(isinstance(hook, Hook) for hook in hooks):
             raise ConfigError("hooks= takes instances of ferrule.Hook subclasses.")
         if isinstance(model, type) or not hasattr(model, "generate"):
             from ferrule.models import resolve_model
@@ -99,7 +99,9 @@ class Agent:
             "budget": budget,
             "hooks": hooks,
         }
-        others = team_tools(toolset)
+        team = team_of(toolset)
+        others = team_tools(team)
+        names = {*toolset.by_name, *others} if approval and not toolset.late and others is not None else None
         guidance = [toolkit.instructions for toolkit in toolset.toolkits]
         self._config = Config(
             name=name or "",
@@ -109,16 +111,14 @@ class Agent:
             ),
             tools=toolset,
             hooks=hooks,
-            approval=read_policy(
-                approval, None if toolset.late or others is None else {*toolset.by_name, *others}
-            ),
+            approval=read_policy(approval, names),
             output=None if output_schema is None else OutputSchema(output_schema),
             max_steps=max_steps,
             budget=budget or _DEFAULT_BUDGET,
             handoffs={},
             team_tools=others,
         )
-        link_handoffs(self._config)
+        link_handoffs(self._config, team)
 
     @property
     def name(self) -> str:

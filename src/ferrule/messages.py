@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from ferrule.errors import ConfigError
+from ferrule.text.safe import printable
 from ferrule.usage import NO_USAGE, Usage
 
 __all__ = [
@@ -77,6 +78,13 @@ class _Message(
 ):
     role: ClassVar[str]
     id: str | None = None
+
+    def pretty_print(self) -> None:
+        """Print the role, the text and any calls, under a rule."""
+        lines = [f" {self.role} ".center(80, "="), getattr(self, "content", "")]
+        for call in getattr(self, "tool_calls", ()):
+            lines.append(f"{call['name']}({msgspec.json.encode(call['args']).decode()})")
+        print(printable("\n".join(filter(None, lines))))
 
 
 class SystemMessage(_Message, frozen=True, tag="system"):

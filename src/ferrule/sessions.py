@@ -118,8 +118,7 @@ class Sessions:
         Files that file tools changed since are restored. If one has changed again, nothing happens.
         """
         fold = _Records()
-        journal = await Journal.open(self.store, session, fold)
-        try:
+        async with await Journal.open(self.store, session, fold) as journal:
             live = builtins.list(live_records(_found(session, fold.records)))
             if to is None:
                 to = max((at for at, record in live if isinstance(record, _STARTS)), default=0)
@@ -139,26 +138,18 @@ class Sessions:
                 restored = await in_thread(undo_changes, changes)
             for cut in cuts[1:]:
                 if cut.goes_on and cut.at < len(cut.records):
-                    nested = await Journal.open(self.store, cut.session, _Records())
-                    try:
+                    async with await Journal.open(self.store, cut.session, _Records()) as nested:
                         await nested.append(Rewound(cut.at))
-                    finally:
-                        await nested.close()
             await journal.append(Rewound(to))
             return Rewind(to, restored, [start for cut in cuts for start in cut.lasting_calls(files)])
-        finally:
-            await journal.close()
 
     async def adelete(self, session: str) -> None:
         """Remove the session and its nested runs for good, also from the file's free space."""
         # Nothing is read, so that a corrupt session can be deleted too.
-        journal = await Journal.open(self.store, session, _Records(), new=True)
-        try:
+        async with await Journal.open(self.store, session, _Records(), new=True) as journal:
             named = await self.store.sessions(session, nested=True)
             _found(session, [info for info in named if info.id == session])
             await journal.delete()
-        finally:
-            await journal.close()
 
     def list(self, limit: int | None = None) -> builtins.list[SessionInfo]:
         return run_blocking(self.alist(limit))
@@ -258,21 +249,16 @@ async def _cuts(
 async def copy_session(source: Store, session: str, target: Store, name: str, at: int | None = None) -> None:
     """Copy the first `at` records and the nested runs begun in them. The target must not exist."""
     records = _found(session, await source.read(session))
-    journal = await Journal.open(target, name, _Records())
-    try:
+    async with await Journal.open(target, name, _Records()) as journal:
         if journal.position:
             raise StoreError(f"There is already a session {name!r}. Choose another name, or delete it.")
         cuts = [cut async for cut in _cuts(source, session, records, len(records) if at is None else at)]
         # Children first: a parent without them would start their work again.
         for cut in cuts[:0:-1]:
-            twin = await Journal.open(target, name + cut.session.removeprefix(session), _Records())
-            try:
+            child = name + cut.session.removeprefix(session)
+            async with await Journal.open(target, child, _Records()) as twin:
                 await twin.append(*(() if twin.position else cut.records[: cut.at]))
-            finally:
-                await twin.close()
         await journal.append(*records[:at])
-    finally:
-        await journal.close()
 
 
 def read_export(path: str | os.PathLike[str]) -> list[AnyRecord]:

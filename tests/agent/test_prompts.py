@@ -102,3 +102,15 @@ def test_a_prompts_system_message_replaces_an_earlier_prompts():
     for day in ("Monday", "Tuesday"):
         agent.run([("system", day), ("user", "Which day?")], "s")
     assert model.requests[1].messages[0] == SystemMessage("Tuesday")
+
+
+def test_a_message_prints_itself_and_cannot_drive_the_terminal(capsys):
+    AIMessage("Hi\x1b[2J", [{"id": "1", "name": "add", "args": {"a": 1}}]).pretty_print()
+    rule, *rest = capsys.readouterr().out.splitlines()
+    assert (rule.strip("= "), rest) == ("assistant", ["Hi␛[2J", 'add({"a":1})'])
+
+
+@pytest.mark.parametrize("count", [0, "20", 2.5])
+def test_keep_last_refuses_what_is_no_count(count):
+    with pytest.raises(ConfigError, match="a count of 1 or more"):
+        KeepLast(count)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ferrule.codecs.base import NOTHING, Codec, Reader, layout_of
+from ferrule.codecs.base import CHOICES, NOTHING, Codec, Reader, layout_of, system_of
 from ferrule.codecs.calls import read_call
 from ferrule.codecs.failures import Failure, read_failure
 from ferrule.codecs.schemas import anthropic_format
@@ -142,7 +142,7 @@ class AnthropicCodec(Codec):
     def body(self, request: Request) -> Json:
         target = self.target
         cache = _CACHED if target.cache and "cache" not in self.refused else None
-        system = "\n\n".join(item.content for item in request.messages if isinstance(item, SystemMessage))
+        system = system_of(request)
         body = present(
             model=target.model,
             max_tokens=target.max_tokens or _default_limit(target.model),
@@ -155,7 +155,7 @@ class AnthropicCodec(Codec):
             stream=request.stream or None,
         )
         choice = self.tool_choice(request)
-        if choice in ("auto", "none", "required"):
+        if choice in CHOICES:
             body["tool_choice"] = {"type": "any" if choice == "required" else choice}
         elif choice:
             body["tool_choice"] = {"type": "tool", "name": wire_name(choice)}

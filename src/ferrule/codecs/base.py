@@ -9,13 +9,13 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Raw
 
-from ferrule.codecs.failures import Failure, read_failure
+from ferrule.codecs.failures import Failure, ended_early, read_failure
 from ferrule.codecs.quirks import Quirks
 from ferrule.codecs.sse import EventFramer
 from ferrule.codecs.wire import Json, encode, merge, wire_name
 from ferrule.errors import ConfigError, suggest
 from ferrule.events import Event, ReasoningDelta, TextDelta
-from ferrule.messages import AIMessage, AnyMessage, Finish, ToolCall, ToolMessage
+from ferrule.messages import AIMessage, AnyMessage, Finish, SystemMessage, ToolCall, ToolMessage
 from ferrule.protocols import Request, ToolSpec
 from ferrule.usage import Usage
 
@@ -109,7 +109,11 @@ class Codec(ABC):
         return encoded
 
     def tools(self, request: Request) -> list[Raw]:
-        return [self._encoded_tool(tool) for tool in request.tools]
+        sent, encoded = request.memo.get((self, "tools"), ((), []))
+        if (tools := tuple(request.tools)) is not sent:
+            encoded = [self._encoded_tool(tool) for tool in tools]
+            request.memo[self, "tools"] = tools, encoded
+        return list(encoded)
 
     def _encoded_tool(self, tool: ToolSpec) -> Raw:
         try:
@@ -226,7 +230,7 @@ class Reader(ABC):
             if self._framer.stray and not self.done:
                 raise read_failure(b"\n".join(self._framer.stray))
         if not (self._is_document or self.stop or self.done):
-            raise Failure("the reply ended before it was complete", retryable=True)
+            raise ended_early()
         try:
             return self.reply()
         except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -278,6 +282,11 @@ def _unreadable(data: bytes) -> Failure:
     said = read_failure(data[:2000]).message[:200]
     # A document that starts well was probably cut short. Anything else is some other service's page.
     return Failure(f"the reply is not what this protocol sends: {said}", retryable=data.startswith(b"{"))
+
+
+def system_of(request: Request) -> str:
+    """For protocols that take the instructions apart from the history."""
+    return "\n\n".join(message.content for message in request.messages if isinstance(message, SystemMessage))
 
 
 def layout_of(slots: list[Json]) -> Json:

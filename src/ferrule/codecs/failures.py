@@ -67,6 +67,10 @@ class Unreachable(Failure):
     """The network failed, not the provider. The message needs nothing added."""
 
 
+def ended_early() -> Failure:
+    return Failure("the reply ended before it was complete", retryable=True)
+
+
 def read_failure(body: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> Failure:
     """From the bytes or the JSON of an error. One inside a stream has no status but what it states itself."""
     if isinstance(body, bytes):

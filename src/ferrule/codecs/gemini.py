@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from ferrule.codecs.base import NOTHING, Codec, Reader, layout_of
+from ferrule.codecs.base import NOTHING, Codec, Reader, layout_of, system_of
 from ferrule.codecs.calls import read_call
-from ferrule.codecs.failures import Failure, read_failure
+from ferrule.codecs.failures import Failure, ended_early, read_failure
 from ferrule.codecs.schemas import with_items
 from ferrule.codecs.wire import FOREIGN_SIGNATURE, Json, base64, decode, encode, present, wire_name
 from ferrule.errors import ConfigError, suggest
@@ -54,7 +54,7 @@ class GeminiReader(Reader):
         for chunk in decode(_CHUNKS, data) if is_stream else [data]:
             self.read_event(bytes(chunk))
         if not self.stop and (is_stream or not self._slots):
-            raise Failure("the reply ended before it was complete", retryable=True)
+            raise ended_early()
 
     def read_event(self, data: bytes) -> None:
         chunk = decode(_CHUNK, data)
@@ -111,7 +111,7 @@ class GeminiReader(Reader):
 
     def reply(self) -> AIMessage:
         if not self.stop and self.done:
-            raise Failure("the reply ended before it was complete", retryable=True)
+            raise ended_early()
         counts = self._counts
         thoughts = counts.get("thoughtsTokenCount", 0)
         inputs = counts.get("promptTokenCount", 0) + counts.get("toolUsePromptTokenCount", 0)
@@ -130,7 +130,7 @@ class GeminiCodec(Codec):
 
     def body(self, request: Request) -> Json:
         target = self.target
-        system = "\n\n".join(item.content for item in request.messages if isinstance(item, SystemMessage))
+        system = system_of(request)
         config = present(
             temperature=target.temperature, maxOutputTokens=target.max_tokens, thinkingConfig=self._thinking()
         )

@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ferrule.codecs.base import CHOICES, Codec, Reader, layout_of
+from ferrule.codecs.base import CHOICES, Codec, Reader, layout_of, system_of
 from ferrule.codecs.calls import read_call
-from ferrule.codecs.failures import Failure, read_failure
+from ferrule.codecs.failures import ended_early, read_failure
 from ferrule.codecs.schemas import openai_format, with_items
 from ferrule.codecs.wire import ANY_JSON, Json, decode, encode, media_url, present, wire_id, wire_name
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Media, SystemMessage, ToolCall, ToolMessage
@@ -67,7 +67,7 @@ class ResponsesReader(Reader):
 
     def reply(self) -> AIMessage:
         if self._response is None:
-            raise Failure("the reply ended before it was complete", retryable=True)
+            raise ended_early()
         # An item's own `done` event outranks the final list, which encrypts its reasoning anew.
         found = dict(enumerate(self._response.get("output") or ())) | self._items
         slots: list[Json] = []
@@ -124,10 +124,9 @@ class ResponsesCodec(Codec):
 
     def body(self, request: Request) -> Json:
         target = self.target
-        system = [message.content for message in request.messages if isinstance(message, SystemMessage)]
         body = present(
             model=target.model,
-            instructions="\n\n".join(system) or None,
+            instructions=system_of(request) or None,
             input=[item for _, items in self.messages(request) for item in items],
             tools=self.tools(request) or None,
             temperature=target.temperature,

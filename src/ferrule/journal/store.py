@@ -158,7 +158,7 @@ class Journal:
     async def open(
         cls, store: Store, session: str, fold: Fold, emit: Emit = ignore, *, new: bool = False
     ) -> Journal:
-        """Claim the session and load it into `fold`. The caller must `close` it."""
+        """Claim the session and load it into `fold`. The caller must `close` it, or use `async with`."""
         try:
             claim = await store.claim(session)
         except SessionBusy:
@@ -209,3 +209,9 @@ class Journal:
 
     async def close(self) -> None:
         await self._claim.release()
+
+    async def __aenter__(self) -> Journal:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()

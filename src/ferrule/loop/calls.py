@@ -9,8 +9,9 @@ from __future__ import annotations
 import asyncio
 import inspect
 import time
-from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -30,6 +31,7 @@ from ferrule.runtime.protected import redact
 from ferrule.text.safe import clip, storable
 from ferrule.tools.approval import NamedRule
 from ferrule.tools.base import Arguments, RunInterrupt, Tool
+from ferrule.tools.context import RunContext
 from ferrule.tools.result import MAX_RESULT_CHARS, ToolResult, to_failure, to_result
 from ferrule.usage import Usage
 
@@ -64,6 +66,10 @@ class _Prepared:
     """The result of a call that will not run."""
     waits_for: Reason | None = None
 
+    @property
+    def harmless(self) -> bool:
+        return bool(self.refusal or (self.tool and self.tool.read_only))
+
 
 async def settle_calls(run: Run) -> None:
     """Take the open turn as far as it can go. If calls remain afterwards, the run is paused."""
@@ -72,7 +78,7 @@ async def settle_calls(run: Run) -> None:
     blocked = False
     for batch in _batches(calls):
         ready = [call for call in batch if not call.waits_for and (call.refusal or not blocked)]
-        await together(_finish(run, call) for call in ready)
+        await _together([_finish(run, call) for call in ready])
         for call in batch:
             if call.waits_for:
                 await _ask(run, call, call.waits_for)
@@ -140,20 +146,13 @@ async def _approval_lapsed(open: OpenCall, tool: Tool) -> bool:
 
 
 def _batches(calls: list[_Prepared]) -> Iterator[list[_Prepared]]:
-    batch: list[_Prepared] = []
-    for call in calls:
-        if call.refusal or (call.tool and call.tool.read_only):
-            batch.append(call)
-            continue
-        yield batch
-        yield [call]
-        batch = []
-    yield batch
+    for harmless, neighbours in groupby(calls, lambda call: call.harmless):
+        batch = list(neighbours)
+        yield from [batch] if harmless else ([call] for call in batch)
 
 
-async def together(work: Iterable[Coroutine[Any, Any, None]]) -> None:
+async def _together(waiting: list[Coroutine[Any, Any, None]]) -> None:
     """Run coroutines side by side. The first error cancels the rest and is raised as it is."""
-    waiting = list(work)
     if len(waiting) < 2:
         for only in waiting:
             await only
@@ -228,17 +227,22 @@ async def _execute(run: Run, open: OpenCall, tool: Tool, arguments: Arguments) -
     context = run.context(id, open.key)
     await run.journal.append(CallStarted(id, tool.name, open.args, sorted(tool.effects)))
 
+    if not run.hooks:
+        return await _run_tool(run, tool, arguments, context)
+
     async def proceed(call: ToolCall) -> ToolResult:
         try:
-            checked = tool.validate(call["args"]) if run.hooks else arguments
+            checked = tool.validate(call["args"])  # A hook may have changed them.
         except ToolError as error:
             return to_failure(error)
-        # A plain function cannot be stopped, so it is better to wait and keep its result.
-        work = tool.run(checked, context)
-        return await (run.in_time(work) if tool.stoppable else work)
+        return await _run_tool(run, tool, checked, context)
 
     call: ToolCall = {"id": id, "name": tool.name, "args": dict(open.args)}
-    if not run.hooks:
-        return await proceed(call)
     hooked = await wrap([hook.around_tool for hook in run.hooks], context, proceed)(call)
     return to_result(hooked, tool.max_result_chars)
+
+
+def _run_tool(run: Run, tool: Tool, arguments: Arguments, context: RunContext) -> Awaitable[ToolResult]:
+    work = tool.run(arguments, context)
+    # A plain function cannot be stopped, so it is better to wait and keep its result.
+    return run.in_time(work) if tool.stoppable else work

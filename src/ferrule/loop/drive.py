@@ -60,8 +60,7 @@ async def advance(config: Config, spec: RunSpec, emit: Emit) -> RunResult:
 async def compact(config: Config, spec: RunSpec) -> tuple[int, int]:
     """Shorten a session to a quarter between runs. Returns its estimated tokens before and after."""
     state = State()
-    journal = await Journal.open(spec.store, spec.session or "", state)
-    try:
+    async with await Journal.open(spec.store, spec.session or "", state) as journal:
         if state.run is None:
             raise SessionNotFound(f"There is no session {spec.session!r} to compact. Check its name.")
         run = Run(config, spec, journal, state, ignore)
@@ -71,8 +70,6 @@ async def compact(config: Config, spec: RunSpec) -> tuple[int, int]:
         if status and not state.status:
             await journal.append(RunEnded(status))
         return before, state.view_tokens
-    finally:
-        await journal.close()
 
 
 async def _begin(run: Run) -> None:

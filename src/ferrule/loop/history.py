@@ -18,8 +18,8 @@ class KeepLast(Hook):
     """
 
     def __init__(self, count: int) -> None:
-        if count < 1:
-            raise ConfigError(f"KeepLast needs a count of 1 or more, not {count}.")
+        if not isinstance(count, int) or count < 1:
+            raise ConfigError(f"KeepLast needs a count of 1 or more, not {count!r}.")
         self.count = count
 
     async def around_model(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -68,9 +68,9 @@ class Run(Lifecycle):
         if config.tools.late and config.team_tools is not None and isinstance(config.approval, NamedRule):
             config.approval.check({*self.tools.by_name, *config.team_tools})
         # Hooks reach down into delegates, except those that came as toolkits.
-        outer = [hook for run in reversed(list(self.lineage())) for hook in run.root.hooks]
-        kits = [kit for kit in config.tools.toolkits if isinstance(kit, Hook)]
-        self.hooks = with_tracing(list({id(hook): hook for hook in (*outer, *config.hooks, *kits)}.values()))
+        hooks = [hook for run in reversed(self.lineage()) for hook in run.root.hooks]
+        hooks += [*config.hooks, *(kit for kit in config.tools.toolkits if isinstance(kit, Hook))]
+        self.hooks = with_tracing(list({id(hook): hook for hook in hooks}.values()) if hooks else ())
 
     async def announce(self) -> None:
         """Settle what the model is told, and note it in the journal if that changed."""
@@ -98,11 +98,10 @@ class Run(Lifecycle):
             self.tools = ToolSet([*self.tools.tools, result_reader(self.state, window)])
         return self.tools
 
-    def lineage(self) -> Iterator[Run]:
-        run: Run | None = self
-        while run is not None:
-            yield run
-            run = run.spec.parent
+    def lineage(self) -> tuple[Run, ...]:
+        """This run, the one that delegated to it, and so on outwards."""
+        parent = self.spec.parent
+        return (self, *parent.lineage()) if parent else (self,)
 
     def approval_rules(self) -> list[Rule]:
         return [rule for run in self.lineage() for rule in (run.root.approval, run.config.approval) if rule]
@@ -111,7 +110,9 @@ class Run(Lifecycle):
         self, request: Request, send: Callable[[Request], Awaitable[AIMessage]]
     ) -> Awaitable[AIMessage]:
         """Every request passes the hooks and keeps to the time budget, a request for a summary too."""
-        return self.in_time(wrap([hook.around_model for hook in self.hooks], self.context(), send)(request))
+        if self.hooks:
+            send = wrap([hook.around_model for hook in self.hooks], self.context(), send)
+        return self.in_time(send(request))
 
     def context(self, call_id: str = "", key: str = "") -> RunContext:
         key = key or (self.state.run.run if self.state.run else "")
@@ -124,23 +125,23 @@ class Run(Lifecycle):
         """Called before each request to the model."""
         spent, budget = self.state.spent, self.root.budget
         if spent.steps >= self.root.max_steps:
-            raise limit(
+            raise _limit(
                 "steps", f"The run made {spent.steps} model requests, its max_steps, without an answer."
             )
         for call, count in spent.failures.items():
             if budget.repeated_failures and count >= budget.repeated_failures:
                 name, args = msgspec.json.decode(call)
                 why = one_line(self.state.messages[-1].content, 200)
-                raise limit(
+                raise _limit(
                     "repeated_failures",
                     f"The model repeated {name}({one_line(str(args))}) {count} times: {why}",
                 )
         for run in self.lineage():
             budget = run.root.budget
             if budget.tokens and (used := run._tokens()) >= budget.tokens:
-                raise limit("tokens", f"The run used {used:,} tokens of a budget of {budget.tokens:,}.")
+                raise _limit("tokens", f"The run used {used:,} tokens of a budget of {budget.tokens:,}.")
             if budget.cost and (cost := run._cost()) >= budget.cost:
-                raise limit("cost", f"The run cost ${cost:.4f} of a budget of ${budget.cost:g}.")
+                raise _limit("cost", f"The run cost ${cost:.4f} of a budget of ${budget.cost:g}.")
         self.check_time()
 
     def _tokens(self) -> int:
@@ -159,32 +160,38 @@ class Run(Lifecycle):
         self._priced = (usages, len(usages), total)
         return total + sum(delegate._cost() for delegate in self.delegates.values())
 
-    def seconds_left(self) -> float | None:
-        budgets = [(run, run.root.budget.seconds) for run in self.lineage() if run.root.budget.seconds]
-        now = time.monotonic() if budgets else 0.0
-        return min((s - run.state.spent.seconds - (now - run.began) for run, s in budgets), default=None)
+    def _seconds_left(self) -> float | None:
+        """By the tightest budget of time among this run's and the outer runs'."""
+        parent, allowed = self.spec.parent, self.root.budget.seconds
+        outer = parent._seconds_left() if parent else None
+        if not allowed:
+            return outer
+        own = allowed - self.state.spent.seconds - (time.monotonic() - self.began)
+        return own if outer is None else min(own, outer)
 
     def check_time(self) -> None:
-        if (left := self.seconds_left()) is not None and left <= 0:
+        if (left := self._seconds_left()) is not None and left <= 0:
             raise _out_of_time()
 
-    async def in_time(self, work: Awaitable[T]) -> T:
-        left = self.seconds_left()
-        if left is None:
+    def in_time(self, work: Awaitable[T]) -> Awaitable[T]:
+        left = self._seconds_left()
+        return work if left is None else _within(left, work)
+
+
+async def _within(seconds: float, work: Awaitable[T]) -> T:
+    timer = asyncio.timeout(seconds)
+    try:
+        async with timer:
             return await work
-        timer = asyncio.timeout(left)
-        try:
-            async with timer:
-                return await work
-        except TimeoutError:
-            if timer.expired():
-                raise _out_of_time() from None
-            raise
+    except TimeoutError:
+        if timer.expired():
+            raise _out_of_time() from None
+        raise
 
 
-def limit(name: str, message: str) -> LimitReached:
+def _limit(name: str, message: str) -> LimitReached:
     return LimitReached(f"{message.rstrip('.')}.", limit=name)
 
 
 def _out_of_time() -> LimitReached:
-    return limit("seconds", "The run used up its budget of time.")
+    return _limit("seconds", "The run used up its budget of time.")

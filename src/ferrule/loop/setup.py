@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from ferrule.hooks import Hook
 from ferrule.journal.store import Store
 from ferrule.loop.budget import Budget
@@ -20,8 +22,7 @@ if TYPE_CHECKING:
     from ferrule.loop.run import Run
 
 
-@dataclass(frozen=True, slots=True)
-class Config:
+class Config(Struct, frozen=True):
     name: str
     model: Model
     system: str

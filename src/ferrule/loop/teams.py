@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Any, Unpack
+
+from msgspec.structs import replace
 
 from ferrule.errors import ConfigError, FerruleError, OutputError, ToolError
 from ferrule.events import Event, Nested, ignore
@@ -53,10 +55,10 @@ class Delegation(Tool):
         emit = ignore
         if outer is not None:
             outer.has_children = True
-            session = child_session(outer.journal.session, outer.state.calls[context.call_id].started_at or 0)
-            decisions = nested_decisions(outer.spec.decisions, context.call_id)
-            spec = replace(spec, store=outer.spec.store, session=session, run_id=context.idempotency_key)
-            spec = replace(spec, decisions=decisions, stream=outer.spec.stream, parent=outer)
+            started_at = outer.state.calls[context.call_id].started_at or 0
+            spec.store, spec.session = outer.spec.store, child_session(outer.journal.session, started_at)
+            spec.run_id, spec.stream, spec.parent = context.idempotency_key, outer.spec.stream, outer
+            spec.decisions = nested_decisions(outer.spec.decisions, context.call_id)
 
             async def emit(event: Event) -> None:
                 await outer.emit(Nested(self.name, event))
@@ -100,18 +102,24 @@ class Handoff(Tool):
         return TeamResult(content=f"{self.target.name} now has the conversation.", handoff=self.target.name)
 
 
-def team_tools(tools: ToolSet) -> frozenset[str] | None:
+def team_of(tools: ToolSet) -> list[Delegation | Handoff]:
+    return [tool for tool in tools.tools if type(tool) is Delegation or type(tool) is Handoff]
+
+
+def team_tools(team: Iterable[Delegation | Handoff]) -> frozenset[str] | None:
+    """The names of every tool in the team, or None if some are not known yet."""
     names: set[str] = set()
-    for member in (tool.target for tool in tools.tools if isinstance(tool, Delegation | Handoff)):
+    for tool in team:
+        member = tool.target
         if member.tools.late or member.team_tools is None:
             return None
         names.update(member.tools.by_name, member.team_tools)
     return frozenset(names)
 
 
-def link_handoffs(config: Config) -> None:
-    """Fill `config.handoffs` from its tools."""
-    for tool in config.tools.tools:
+def link_handoffs(config: Config, team: Iterable[Delegation | Handoff]) -> None:
+    """Fill `config.handoffs`."""
+    for tool in team:
         if not isinstance(tool, Handoff):
             continue
         target = tool.target

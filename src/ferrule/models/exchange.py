@@ -13,15 +13,19 @@ _MAX_ERROR_BYTES = 64 * 1024
 _LINGER_SECONDS = 0.5
 
 
-async def exchange(
-    url: str, headers: dict[str, str], body: bytes, timeout: float | None, reader: Reader, emit: Emit
-) -> AIMessage:
-    """Raises `Failure`. What the sink raises passes through, even where it looks like a network error."""
-    stream = reader.request.stream
+async def send(
+    url: str, headers: dict[str, str], body: bytes, timeout: float | None, stream: bool
+) -> net.Response:
+    """Raises `Failure`. The response must go to `receive`."""
     try:
-        response = await net.post(url, headers, body, timeout=timeout, stream=stream)
+        return await net.post(url, headers, body, timeout=timeout, stream=stream)
     except net.FAILURES as error:
         raise _unreachable(error, url, timeout) from None
+
+
+async def receive(response: net.Response, timeout: float | None, reader: Reader, emit: Emit) -> AIMessage:
+    """Raises `Failure`. What the sink raises passes through, even where it looks like a network error."""
+    stream = reader.request.stream
     try:
         status, content = response.status, response.content
         if status >= 400:
@@ -37,7 +41,7 @@ async def exchange(
             try:
                 piece = await content.readany()
             except net.FAILURES as error:
-                raise _unreachable(error, url, timeout) from None
+                raise _unreachable(error, str(response.url), timeout) from None
             try:
                 reader.feed(piece)
             finally:

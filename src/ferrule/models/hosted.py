@@ -137,12 +137,13 @@ class HostedModel(ChatModel):
             )
         protect_key(key)
         headers = {"Content-Type": "application/json", "User-Agent": "ferrule", **await self._headers(key)}
-        replaced = {name.lower() for name in own_headers}
         if "@" in endpoint.base_url and urlsplit(endpoint.base_url).username:
-            replaced.add("authorization")
-        return {
-            **{name: text for name, text in headers.items() if name.lower() not in replaced},
-            **own_headers,
+            headers.pop("Authorization", None)  # The URL's own login takes its place.
+        if not own_headers:
+            return headers
+        replaced = {name.lower() for name in own_headers}
+        return {name: text for name, text in headers.items() if name.lower() not in replaced} | {
+            **own_headers
         }
 
     @property
@@ -150,7 +151,7 @@ class HostedModel(ChatModel):
         return f"{self.provider}:{self.id}"
 
     async def generate(self, request: Request, emit: Emit) -> AIMessage:
-        from ferrule.models.exchange import exchange  # It loads aiohttp, which is slow.
+        from ferrule.models.exchange import receive, send  # It loads aiohttp, which is slow.
 
         endpoint = self._locate()
         headers = await self._authorize(endpoint)
@@ -162,13 +163,15 @@ class HostedModel(ChatModel):
         retries = 0
         url, timeout = endpoint.urls[request.stream], self._settings.get("timeout", TIMEOUT_SECONDS)
         while True:
-            reader = codec.reader(codec, request)
+            reader = None  # Made only when the reply begins, so that a waiting run holds little.
             try:
-                return await exchange(url, headers, body, timeout, reader, emit)
+                response = await send(url, headers, body, timeout, request.stream)
+                reader = codec.reader(codec, request)
+                return await receive(response, timeout, reader, emit)
             except Failure as raised:
                 failure = raised
             error = self._explain(failure, endpoint)
-            if reader.was_seen:
+            if reader and reader.was_seen:
                 raise error  # A second try would repeat text that has been shown.
             reduced = codec.without_refused(failure)
             if reduced is not None and (smaller := reduced.encode(request)) != body:

@@ -18,6 +18,7 @@ from ferrule.errors import ConfigError
 
 CONNECT_SECONDS = 15
 FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
+Response = aiohttp.ClientResponse
 
 # aiohttp warns of a larger body unless it can send it in pieces.
 _LARGE_BODY = 2**20
@@ -84,7 +85,7 @@ if hasattr(os, "register_at_fork"):
 
 async def post(
     url: str, headers: Mapping[str, str], body: bytes, *, timeout: float | None, stream: bool
-) -> aiohttp.ClientResponse:
+) -> Response:
     """Start a request. `timeout` bounds the whole reply, or each silence in a stream.
 
     Redirects are not followed, because the headers hold a key.

@@ -15,6 +15,13 @@ from ferrule.runtime.protected import protect_file, redact
 from ferrule.stores import locks
 from ferrule.stores.sqlite_file import SqliteFile, store_error
 
+# Neither of the first two changes anything unless the session has the length that the writer expects.
+_CREATE = (
+    "INSERT OR IGNORE INTO sessions (status, length, updated, name, title, created) VALUES (?, ?, ?, ?, ?, ?)"
+)
+_EXTEND = "UPDATE sessions SET status = ?, length = ?, updated = ? WHERE name = ? AND length = ?"
+_ADD_RECORD = "INSERT INTO records SELECT id, ?, ? FROM sessions WHERE name = ?"
+
 
 class SqliteStore:
     durable = True
@@ -38,15 +45,13 @@ class SqliteStore:
         try:
             if not self._checked:
                 os.makedirs(os.path.dirname(self.path), exist_ok=True)
-                await self._file.submit(
-                    lambda connection: None
-                )  # No lock file beside a file that is not ours.
+                await self._file.ready()  # No lock file beside a file that is not ours.
                 self._checked = True
             if not locks.acquire(self._lock_path, session):
                 raise busy(session)
         except OSError as error:
             raise store_error(self.path, error) from error
-        return _Claim(self, session)
+        return _Claim(self._file, self._lock_path, session)
 
     async def read(self, session: str, start: int = 0) -> list[AnyRecord]:
         def read(connection: sqlite3.Connection) -> list[AnyRecord]:
@@ -77,38 +82,28 @@ class SqliteStore:
 
 
 class _Claim:
-    def __init__(self, store: SqliteStore, session: str) -> None:
-        self._file = store._file
-        self._lock_path = store._lock_path
+    def __init__(self, file: SqliteFile, lock_path: str, session: str) -> None:
+        self._file = file
+        self._lock_path = lock_path
         self._session = session
         self._last_write: asyncio.Future[None] | None = None
         self._released = False
 
     def append(self, position: int, records: Sequence[AnyRecord]) -> asyncio.Future[None]:
-        lines = [encode_record(record) for record in records]
-        first, last = records[0], records[-1]
+        name, first, last = self._session, records[0], records[-1]
+        rows = [(at, encode_record(record), name) for at, record in enumerate(records, position)]
+        after = (status_of(last), position + len(rows), last.at, name)
+        values: tuple[object, ...]
+        if position:
+            statement, values = _EXTEND, (*after, position)
+        else:
+            statement, values = _CREATE, (*after, redact(title_of(first)), first.at)
 
         def write(connection: sqlite3.Connection) -> None:
-            row = connection.execute(
-                "SELECT id, length FROM sessions WHERE name = ?", (self._session,)
-            ).fetchone()
-            key, length = row or (None, 0)
-            if length != position:
-                raise moved(self._session, position, length)
-            if row is None:
-                key = connection.execute(
-                    "INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-                    (self._session, redact(title_of(first)), status_of(last), len(lines), first.at, last.at),
-                ).lastrowid
-            else:
-                connection.execute(
-                    "UPDATE sessions SET status = ?, length = ?, updated = ? WHERE id = ?",
-                    (status_of(last), position + len(lines), last.at, key),
-                )
-            connection.executemany(
-                "INSERT INTO records VALUES (?, ?, ?)",
-                [(key, at, line) for at, line in enumerate(lines, position)],
-            )
+            if not connection.execute(statement, values).rowcount:
+                found = connection.execute("SELECT length FROM sessions WHERE name = ?", (name,)).fetchone()
+                raise moved(name, position, found[0] if found else 0)
+            connection.executemany(_ADD_RECORD, rows)
 
         self._last_write = self._file.submit(write, writes=True)
         return self._last_write
@@ -134,6 +129,6 @@ class _Claim:
         try:
             if self._last_write is not None and (self._last_write.cancelled() or not self._last_write.done()):
                 with contextlib.suppress(StoreError):
-                    await self._file.submit(lambda connection: None)
+                    await self._file.ready()
         finally:
             locks.release(self._lock_path, self._session)

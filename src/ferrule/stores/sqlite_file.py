@@ -78,6 +78,10 @@ class SqliteFile:
             spawn(self._drain)
         return future
 
+    def ready(self) -> asyncio.Future[None]:
+        """Ends when the file is open and all earlier work is done."""
+        return self.submit(lambda connection: None)
+
     def _drain(self) -> None:
         while True:
             with self._queue_lock:
