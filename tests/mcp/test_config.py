@@ -40,6 +40,7 @@ def test_a_mapping_may_be_the_whole_file_or_its_table(wrap):
         ('"exlude": ["die"]', "line 3.*Did you mean 'exclude'"),
         ('"args": "a b"', "line 3.*must be a list"),
         ('"env": {"KEY": "${DEPOT_UNSET}"}', "line 3.*DEPOT_UNSET is not set"),
+        ('"env": {"KEY": "${input:api-key}"}', "line 3.*input:api-key is not set"),
         ('"timeout": 30000', "line 3.*seconds"),
         ('"disabled": "false"', "line 3.*true or false"),
         ('"url": "http://127.0.0.1"', "line 2.*either"),
@@ -49,3 +50,10 @@ def test_a_mistake_names_its_line(tmp_path, line, said):
     (tmp_path / "mcp.json").write_text('{"mcpServers":\n{"depot": {"command": "x",\n' + line + "}}}")
     with pytest.raises(ConfigError, match=said):
         MCPTools.from_config(tmp_path / "mcp.json")
+
+
+def test_an_empty_variable_needs_a_default(monkeypatch):
+    monkeypatch.setenv("DEPOT_FOLDER", " ")
+    with pytest.raises(ConfigError, match="DEPOT_FOLDER is not set, or is empty"):
+        MCPTools.from_config({"a": {"command": "x", "args": ["${DEPOT_FOLDER}/"]}})
+    assert MCPTools.from_config({"a": {"command": "x", "args": ["${DEPOT_FOLDER:-}"]}})

@@ -140,10 +140,8 @@ def _servers(node: Node | None) -> list[Toolkit]:
     from ferrule.mcp import MCPTools
 
     folder = node.locate(".")
-    if not isinstance(node.value, str):
-        return list(
-            MCPTools.from_config(node.file.name, cwd=folder)
-        )  # An agent file is an mcpServers file too.
+    if not isinstance(node.value, str):  # An agent file is an mcpServers file too.
+        return list(MCPTools.from_config(node.file.name, cwd=folder))
     with node.blamed():
         return list(MCPTools.from_config(node.locate(node.value), cwd=folder))
 

@@ -1,19 +1,18 @@
 """Agent files get shared and committed, so they name environment variables and hold no secrets."""
 
-import os
 import re
 from typing import Any
 from urllib.parse import quote
 
 from ferrule.agentfile.values import Node
 from ferrule.runtime.protected import hide_passwords, protect_key
+from ferrule.text.variables import Variable, fill_variables, mask_variables
 
 KNOWN_KEY = re.compile(
     r"\b(?:sk-|gh[pousr]_|github_pat_|xox[abp]-|hf_|gsk_|AKIA|AIza)(?=[\w-]{0,200}\d)[\w-]{16,}"
 )
 """How the keys of well-known services look."""
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}", re.ASCII)
 _SECRET_NAME = re.compile(
     r"(?i)((api|access|secret|private|subscription)[-_]?key|secret|passw(or)?d|token|authorization|cookie)$"
 )
@@ -29,7 +28,7 @@ def refuse_secrets(node: Node, before: str = "") -> None:
             before = f"{inner.value}=" if node.key == "args" and str(inner.value).startswith("-") else ""
         return
     text = "" if node.value is None or isinstance(node.value, bool) else str(node.value)
-    literal = _VARIABLE.sub(lambda match: match[2] or "***", text)
+    literal = mask_variables(text)
     is_named_secret = (_SECRET_NAME.search(node.key) and text and "***" not in literal) or any(
         map(_SECRET_FLAG.match, (literal, before + literal))
     )
@@ -47,14 +46,13 @@ def expand(node: Node, value: Any, key: str = "") -> Any:
         return {name: expand(node, item, name) for name, item in value.items()}
     if isinstance(value, list):
         return [expand(node, item, key) for item in value]
+    if not isinstance(value, str):
+        return value
 
-    def fill(match: re.Match[str]) -> str:
-        found = os.environ.get(match[1], "").strip() or match[2]
-        if found is None:
-            raise node.error(f"{node.key} needs the environment variable {match[1]}. Set it.")
-        is_password = value.endswith(":", 0, match.start()) and value.startswith("@", match.end())
-        if is_password or _PROBABLY_SECRET.search(f"{key} {match[1]}"):
-            protect_key(found)
-        return quote(found, safe="") if is_password else found
+    def write(variable: Variable) -> str:
+        if variable.is_password or _PROBABLY_SECRET.search(f"{key} {variable.name}"):
+            protect_key(variable.value)
+        return quote(variable.value, safe="") if variable.is_password else variable.value
 
-    return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
+    with node.blamed():
+        return fill_variables(value, write)

@@ -1,7 +1,6 @@
 """The `mcpServers` table that many clients share."""
 
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Callable, Mapping
@@ -10,12 +9,14 @@ from typing import Any, TypeVar
 from ferrule.errors import ConfigError, suggest
 from ferrule.mcp.endpoints import protect_if_secret
 from ferrule.text.datafile import DataFile, read_datafile
+from ferrule.text.variables import Variable, fill_variables
 
 T = TypeVar("T")
 
 MAX_TIMEOUT = 3600
 
 _OWN = {"include", "exclude", "approval", "prefix", "instructions", "trust_hints", "max_result_chars"}
+_LISTS = {"args", "command", "include", "exclude", "approval"}
 _SECONDS = {"timeout", "connect_timeout"}
 _KEYS = {"command", "args", "env", "cwd", "url", "headers", "disabled", "enabled", *_OWN, *_SECONDS}
 _SYNONYMS = {
@@ -36,7 +37,6 @@ _IGNORED = {
     "alwaysAllow",
     "trust",
 }
-_VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]+?)(?::-([^{}]*))?\}")
 
 
 def read_servers(source: Mapping[str, Any] | str | os.PathLike[str], build: Callable[..., T]) -> list[T]:
@@ -110,9 +110,7 @@ class _Server:
             if not isinstance(value, Mapping):
                 raise self.error(f"{key} must be a table of names and values.", key)
             return {name: self._text(item, key, name) for name, item in value.items()}
-        if meaning in ("args", "command", "include", "exclude", "approval") and isinstance(
-            value, list | tuple
-        ):
+        if meaning in _LISTS and isinstance(value, list | tuple):
             return [self._text(item, key, at) for at, item in enumerate(value)]
         if meaning == "args":
             raise self.error("args must be a list, with an item for each argument.", key)
@@ -128,15 +126,12 @@ class _Server:
             return spelling or str(value).lower()
         if not isinstance(value, str | os.PathLike):
             raise self.error(f"{'.'.join(map(str, steps))} must be text.", *steps)
+        try:
+            return fill_variables(os.fspath(value), _protected, {"workspaceFolder": os.getcwd()})
+        except ConfigError as error:
+            raise self.error(str(error), *steps) from None
 
-        def expand(match: re.Match[str]) -> str:
-            name, default = match.groups()
-            found = os.getcwd() if name == "workspaceFolder" else os.environ.get(name)
-            if found is None and default is None:
-                raise self.error(
-                    f"The environment variable {name} is not set. Set it, or write the value.", *steps
-                )
-            protect_if_secret(name, found or "")
-            return found or default or ""
 
-        return _VARIABLE.sub(expand, os.fspath(value))
+def _protected(variable: Variable) -> str:
+    protect_if_secret("password" if variable.is_password else variable.name, variable.value)
+    return variable.value

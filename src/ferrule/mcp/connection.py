@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -27,6 +28,7 @@ async def _on_mcp_loop(work: Coroutine[Any, Any, T]) -> T:
 class Connection:
     def __init__(self, endpoint: Program | Address, label: str, connect_timeout: float) -> None:
         self._link: Link | None = None
+        self._pid = 0
         self._settings = (endpoint, label, connect_timeout)
 
     async def list_tools(self) -> tuple[str, list[Any]]:
@@ -41,9 +43,8 @@ class Connection:
             await _on_mcp_loop(self._close())
 
     def _own_link(self) -> Link | None:
-        """None in a forked child, whose loop is a new one."""
-        link = self._link
-        return link if link and link.loop is asyncio.get_running_loop() else None
+        """None in a forked child, which must leave its parent's alone."""
+        return self._link if self._pid == os.getpid() else None
 
     def _current(self) -> Link:
         link = self._own_link()
@@ -53,7 +54,7 @@ class Connection:
             link.stop()
         with needs_extra("mcp", "MCPTools"):
             from ferrule.mcp.link import Link
-        self._link = Link(*self._settings)
+        self._link, self._pid = Link(*self._settings), os.getpid()
         return self._link
 
     async def _list_tools(self) -> tuple[str, list[Any]]:
@@ -76,5 +77,5 @@ class Connection:
             await asyncio.wait([link.task])
 
     def __del__(self) -> None:
-        if self._link is not None and self._link.loop is _thread._loop:
-            self._link.loop.call_soon_threadsafe(self._link.stop)
+        if link := self._own_link():
+            link.loop.call_soon_threadsafe(link.stop)

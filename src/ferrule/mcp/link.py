@@ -77,11 +77,8 @@ class Link:
                     error = _innermost(caught)
                 if attempt == attempts[0]:
                     self._failure = self._explain(error)
-                if (
-                    self._client
-                    or not isinstance(error, MCPError)
-                    or isinstance(error, ConnectionClosedError)
-                ):
+                refused = isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
+                if self._client or not refused:
                     return
         finally:
             self._stop.set()

@@ -124,7 +124,7 @@ class MCPTools(Toolkit):
                 known = [n for n in names if n not in problems]
                 options[key] = [tools[n].name if n in tools and n not in kept else n for n in known]
         try:
-            self._tools = Toolkit(self.name, tools.values(), **options)._tools
+            self._tools = {tool.name: tool for tool in Toolkit(self.name, tools.values(), **options)}
         except ConfigError as error:
             raise ConfigError(str(error).replace("Toolkit", f"The MCP server {self._label!r}", 1)) from None
         self.problems = list(problems.values())
