@@ -191,26 +191,6 @@ async def test_stream_modes():
         graph.stream({}, stream_mode="messages")
 
 
-async def test_a_cancelled_run_starts_no_further_node():
-    began, may_end, ended = threading.Event(), threading.Event(), threading.Event()
-
-    def block(state):
-        began.set()
-        may_end.wait(60)
-        ended.set()
-
-    graph = graph_of("START>a a>b", a=block).compile()
-    run = asyncio.create_task(graph.ainvoke({}, "s"))
-    await asyncio.to_thread(began.wait, 60)
-    run.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await run
-    may_end.set()
-    await asyncio.to_thread(ended.wait, 60)
-    result = await graph.aresume("s")
-    assert ([(q.id, q.reason) for q in result.pending], result["log"]) == ([("a", "unknown_outcome")], [])
-
-
 def test_compile_reports_every_unknown_and_unreachable_node():
     def route(state) -> Literal["reprot", END]: ...
 

@@ -70,15 +70,20 @@ def test_the_nodes_beside_a_paused_one_still_run():
     assert graph.get_state(graph.invoke({}).session).next == ("a",)
 
 
-async def test_a_node_that_ends_after_its_run_was_cancelled_writes_nothing():
-    began, may_end, ended = threading.Barrier(3), threading.Event(), threading.Barrier(3)
+@pytest.mark.parametrize("nodes", ["a", "ab"])
+async def test_a_node_that_ends_after_its_run_was_cancelled_writes_and_starts_nothing(nodes):
+    began, may_end, ended = (
+        threading.Barrier(len(nodes) + 1),
+        threading.Event(),
+        threading.Barrier(len(nodes) + 1),
+    )
 
     def block(state):
         began.wait(60)
         may_end.wait(60)
         ended.wait(60)
 
-    graph = graph_of("START>a START>b a>c", a=block, b=block).compile()
+    graph = graph_of(" ".join(f"START>{node} {node}>c" for node in nodes), a=block, b=block).compile()
     run = asyncio.create_task(graph.ainvoke({}, "s"))
     await asyncio.to_thread(began.wait, 60)
     run.cancel()
@@ -86,7 +91,9 @@ async def test_a_node_that_ends_after_its_run_was_cancelled_writes_nothing():
         await run
     may_end.set()
     await asyncio.to_thread(ended.wait, 60)
-    assert [question.id for question in (await graph.aresume("s")).pending] == ["a", "b"]
+    result = await graph.aresume("s")
+    assert [(q.id, q.reason) for q in result.pending] == [(node, "unknown_outcome") for node in nodes]
+    assert result["log"] == []
 
 
 def test_ctrl_c_does_not_wait_for_the_nodes_beside_it():

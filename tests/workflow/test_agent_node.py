@@ -166,6 +166,28 @@ def test_a_custom_endpoint_gets_only_the_key_that_the_file_names_and_none_is_jou
     assert "made-up" not in Sessions(workflow.store).export("s")
 
 
+@pytest.mark.parametrize(
+    ("first", "provider"),
+    [
+        ({"model": "gpt-4o"}, ""),
+        ({"model": "llama3:8b"}, ""),
+        ({"model": "ollama:llama3:8b"}, "ollama"),
+        ({"model": "anthropic:one", "base_url": "http://127.0.0.1:9"}, "anthropic"),
+    ],
+)
+def test_a_later_bare_model_id_keeps_the_earlier_provider_and_invents_none(first, provider):
+    workflow = (
+        Workflow().add("a", "Agent", first).add("b", "Agent", model="two").connect("a.agent", "b.agent")
+    )
+    choice = workflow.run()["b"]["agent"].model
+    assert (choice.provider, choice.model) == (provider, "two")
+
+
+def test_decisions_must_be_a_mapping():
+    with pytest.raises(ConfigError, match="decisions= maps ids"):
+        Workflow().resume("s", [True])
+
+
 def test_skills_are_never_loaded(tmp_path, monkeypatch):
     skill = tmp_path / ".agents/skills/pirate/SKILL.md"
     skill.parent.mkdir(parents=True)

@@ -11,13 +11,13 @@ from ferrule.agent import Agent
 from ferrule.errors import ConfigError
 from ferrule.graph import nodes as adapters
 from ferrule.graph.codec import Codec
-from ferrule.graph.compiled import CompiledGraph, check_limit
+from ferrule.graph.compiled import CompiledGraph
 from ferrule.graph.control import END, START
 from ferrule.graph.flow import Router, Wiring
 from ferrule.graph.functions import Function, literals
 from ferrule.graph.joins import Joins
 from ferrule.graph.messages import RemoveMessage
-from ferrule.graph.plan import MAX_CONCURRENCY, Node, Plan, check_node_name, digest
+from ferrule.graph.plan import MAX_CONCURRENCY, Node, Plan, check_limit, check_node_name, digest
 from ferrule.graph.schema import StateSchema, fields_of
 from ferrule.graph.tool_node import ToolNode
 from ferrule.graph.ways import Ways

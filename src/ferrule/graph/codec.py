@@ -92,9 +92,8 @@ class Codec:
             inner = [field.annotation for field in kind.model_fields.values()]  # type: ignore[attr-defined]
         elif _has_fields(kind) or is_typeddict(kind) or hasattr(kind, "__required_keys__"):
             inner = []
-            with contextlib.suppress(
-                NameError, TypeError
-            ):  # Then the error comes with the value, if one does.
+            # Then the error comes with the value, if one does.
+            with contextlib.suppress(NameError, TypeError):
                 inner = list(get_type_hints(kind).values())
         elif issubclass(kind, Enum):
             inner = []
@@ -102,9 +101,8 @@ class Codec:
             return
         # Without its module, which is __main__ one day and the file's name the next.
         name = kind.__name__
-        name = (
-            f"{kind.__module__}.{kind.__qualname__}" if name in self._classes or name in _BUILT_IN else name
-        )
+        if name in self._classes or name in _BUILT_IN:
+            name = f"{kind.__module__}.{kind.__qualname__}"
         self._classes[name], self._names[kind] = kind, name
         for member in inner:
             self._learn(member)

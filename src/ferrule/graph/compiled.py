@@ -8,13 +8,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict, Unpack
 
 from msgspec import UNSET
 
-from ferrule.errors import ConfigError, suggest
+from ferrule.errors import ConfigError
 from ferrule.events import Emit, ignore
 from ferrule.graph.chunks import INTERRUPT_KEY, AsyncChunks, Chunks, chunked, read_modes
 from ferrule.graph.control import Command
 from ferrule.graph.drawing import Drawing
 from ferrule.graph.flow import StateFlow, Wiring
-from ferrule.graph.plan import Answers, Ending, GraphSpec, Plan, Update
+from ferrule.graph.plan import (
+    Answers,
+    Ending,
+    GraphSpec,
+    Plan,
+    Update,
+    check_decisions,
+    check_limit,
+    check_options,
+)
 from ferrule.graph.progress import Progress
 from ferrule.graph.scheduler import advance
 from ferrule.graph.stretch import Stretch
@@ -53,12 +62,6 @@ class Snapshot(NamedTuple):
     next: tuple[str, ...]
     """The nodes that a resumed run would go on with."""
     pending: list[Question]
-
-
-def check_limit(name: str, value: Any) -> int | None:
-    if value is not None and (type(value) is not int or value < 1):
-        raise ConfigError(f"{name} must be a whole number of 1 or more, not {value!r}.")
-    return value
 
 
 class CompiledGraph:
@@ -191,9 +194,7 @@ class CompiledGraph:
             raise ConfigError(
                 "There is no session to resume. Pass the paused result's .session, or an input."
             )
-        if not isinstance(decisions, Mapping | None):
-            raise ConfigError("decisions= maps ids to answers, as in {result.pending[0].id: answer}.")
-        spec.decisions = decisions or {}
+        spec.decisions = check_decisions(decisions)
         return spec
 
     async def advance(
@@ -206,13 +207,11 @@ class CompiledGraph:
         return GraphResult({key: flow.values[key] for key in keys}, ending)
 
     def _spec(self, session: Session, deps: Any, options: GraphOptions) -> GraphSpec:
-        known = GraphOptions.__optional_keys__
-        for option in options.keys() - known:
-            raise ConfigError(f"A graph's run has no option {option!r}. {suggest(option, known)}")
+        check_options("graph", options, GraphOptions.__optional_keys__)
         config = options.get("config") or {}
         if isinstance(session, Mapping):
             config, session = session, None
-        thread = config.get("configurable", {}).get("thread_id", config.get("thread_id"))
+        thread = (config.get("configurable") or {}).get("thread_id", config.get("thread_id"))
         session = str(thread) if session is None and thread is not None else session
         check_limit("max_concurrency", config.get("max_concurrency"))
         return GraphSpec(

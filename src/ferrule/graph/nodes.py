@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
@@ -86,25 +86,28 @@ def subgraph_node(name: str, graph: CompiledGraph, schema: StateSchema) -> Node:
         spec.stream, spec.config = outer.stream, outer.config
         flow = StateFlow(graph.wiring, keep_writes=True)
         result = await visit.nest(lambda spec, emit: graph.advance(spec, emit, flow), spec)
-        final: Update = {}
-        steps: list[Update] = []
-        for write in flow.writes or ():
-            shared = [key for key in write if key in result and (key in schema.keys or schema.any_keys)]
-            # Where both reduce a key, the parent gets each write. Elsewhere it gets the last value.
-            steps.append(
-                {key: write[key] for key in shared if key in schema.reducers and key in inner.reducers}
-            )
-            final.update({key: result[key] for key in shared if key not in steps[-1]})
-        for key in final.keys() & schema.reducers.keys():
-            before = (spec.input or {}).get(key)
-            if (
-                isinstance(before, list)
-                and isinstance(final[key], list)
-                and final[key][: len(before)] == before
-            ):
-                final[key] = final[key][len(before) :]
-        first, *later = [step for step in steps if step] or [{}]
-        updates = [schema.read_update(one, f"The update from {name!r}") for one in (final | first, *later)]
+        changes = _changes(flow.writes or (), spec.input or {}, result, inner, schema)
+        updates = [schema.read_update(change, f"The update from {name!r}") for change in changes]
         return Outcome(updates, usage=result.usage)
 
     return Node(run, idempotent=True)
+
+
+def _changes(
+    writes: Iterable[Update], before: Update, after: Update, inner: StateSchema, outer: StateSchema
+) -> list[Update]:
+    """A subgraph's updates for its parent: each write to a key that both reduce, and the last value of any other."""
+    final: Update = {}
+    steps: list[Update] = []
+    for write in writes:
+        shared = [key for key in write if key in after and (key in outer.keys or outer.any_keys)]
+        step = {key: write[key] for key in shared if key in outer.reducers and key in inner.reducers}
+        final.update({key: after[key] for key in shared if key not in step})
+        if step:
+            steps.append(step)
+    for key in final.keys() & outer.reducers.keys():
+        old, new = before.get(key), final[key]
+        if isinstance(old, list) and isinstance(new, list) and new[: len(old)] == old:
+            final[key] = new[len(old) :]  # Or the parent's reducer would add its own items again.
+    first, *later = steps or [{}]
+    return [final | first, *later]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
-from ferrule.errors import ConfigError
+from ferrule.errors import ConfigError, suggest
 from ferrule.graph.codec import Codec
 from ferrule.journal.graph_records import Question
 from ferrule.journal.store import Store
@@ -117,12 +117,30 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
-def check_node_name(name: object, forbidden: str = "/#") -> str:
+def check_limit(name: str, value: Any) -> int | None:
+    if value is not None and (type(value) is not int or value < 1):
+        raise ConfigError(f"{name} must be a whole number of 1 or more, not {value!r}.")
+    return value
+
+
+def check_options(kind: str, given: Collection[str], known: Collection[str]) -> None:
+    for option in given:
+        if option not in known:
+            raise ConfigError(f"A {kind}'s run has no option {option!r}. {suggest(option, known)}")
+
+
+def check_decisions(decisions: object) -> Answers:
+    if not isinstance(decisions, Mapping | None):
+        raise ConfigError("decisions= maps ids to answers, as in {result.pending[0].id: answer}.")
+    return decisions or {}
+
+
+def check_node_name(name: object) -> str:
     """Pending ids are built with / and #."""
     fits = isinstance(name, str) and name.strip() and len(name) <= MAX_NAME and name.isprintable()
-    if not fits or any(mark in str(name) for mark in forbidden):
+    if not fits or any(mark in str(name) for mark in "/#"):
         raise ConfigError(
             f"{one_line(repr(name))} cannot name a node. "
-            f"Use 1 to {MAX_NAME} printable characters, without {' or '.join(forbidden)}."
+            f"Use 1 to {MAX_NAME} printable characters, without / or #."
         )
     return str.__str__(name)

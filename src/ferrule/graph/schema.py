@@ -119,9 +119,8 @@ class StateSchema:
                         )
                     changed[key] = value
                 elif key not in changed and key not in values:
-                    changed[key] = copy.copy(
-                        value
-                    )  # A reducer that works in place must not change the journal.
+                    # A reducer that works in place must not change the journal.
+                    changed[key] = copy.copy(value)
                 else:
                     try:
                         changed[key] = reducer(changed[key] if key in changed else values[key], value)

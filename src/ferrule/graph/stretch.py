@@ -65,7 +65,7 @@ class Stretch:
         try:
             await self._reader(Turns(turns))
             # After a reader nothing is left of them, and this only tells us so.
-            self._left = on_callers_thread(list, turns)
+            self._left: asyncio.Future[Any] = on_callers_thread(list, turns)
             await asyncio.wait([self._left, self._taken_back], return_when=asyncio.FIRST_COMPLETED)
         finally:
             with self._lock:

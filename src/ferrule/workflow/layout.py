@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ferrule.errors import ConfigError, suggest
@@ -97,9 +97,8 @@ class Layout:
             if port and not port.many and port.name in self.nodes[id].feeds:
                 source = self.nodes[id].feeds[port.name][0][0]
                 self._report(id, name, f"This input is fed by {source!r}. Set that node's input instead.")
-        self.problems[before:] = [
-            Problem(p.node, p.port, p.message) for p in self.problems[before:]
-        ]  # No line.
+        # The value is not in the file, so no line of it is to blame.
+        self.problems[before:] = [replace(problem, line=None) for problem in self.problems[before:]]
 
     def _connect(self, at: int, source: str, output: str, target: str, input: str) -> None:
         for id, name in ((source, output), (target, input)):

@@ -9,13 +9,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from ferrule.errors import ConfigError, FerruleError, suggest
+from ferrule.errors import ConfigError, FerruleError, StoreError
 from ferrule.events import Emit, ignore
 from ferrule.graph.codec import Codec
-from ferrule.graph.plan import Answers, GraphSpec, Plan, Update, check_node_name, digest
+from ferrule.graph.plan import (
+    Answers,
+    GraphSpec,
+    Plan,
+    Update,
+    check_decisions,
+    check_node_name,
+    check_options,
+    digest,
+)
 from ferrule.graph.scheduler import advance
 from ferrule.journal.graph_records import GraphStarted
-from ferrule.journal.store import check_session_name, live_records, new_id
+from ferrule.journal.store import check_session_name, latest_start, new_id
 from ferrule.models.presets import resolve_model
 from ferrule.protocols import Model
 from ferrule.runtime.blocking import run_blocking
@@ -99,11 +108,8 @@ class Workflow(Document):
         """Add a node by its type's name, or by the function that `@node` marked."""
         if check_node_name(id) in self.nodes:
             raise ConfigError(f"This workflow already has a node {id!r}. Choose another name.")
-        name = (
-            type
-            if isinstance(type, str)
-            else next((n for n, k in node_types().items() if k.function is type), "")
-        )
+        marked = (name for name, kind in node_types().items() if kind.function is type)
+        name = type if isinstance(type, str) else next(marked, "")
         if not name:
             raise ConfigError(f"{type!r} is not a node type. Mark the function with @node.")
         if position is not None and not is_position(position):
@@ -225,7 +231,7 @@ class Workflow(Document):
         **options: Unpack[ResumeOptions],
     ) -> GraphSpec:
         spec = self._spec(check_session_name(session), deps, options, ResumeOptions.__optional_keys__)
-        spec.decisions = decisions or {}
+        spec.decisions = check_decisions(decisions)
         return spec
 
     async def advance(self, spec: GraphSpec, emit: Emit = ignore) -> WorkflowResult:
@@ -270,20 +276,19 @@ class Workflow(Document):
         return Codec([AgentValue, ToolkitValue, *(port.annotation for port in ports)])
 
     async def _stored_inputs(self, spec: GraphSpec) -> Update:
-        records = [record for _, record in live_records(await spec.store.read(spec.session or ""))]
-        start = next(
-            (r for r in reversed(records) if isinstance(r, GraphStarted) and r.kind == "workflow"), None
-        )
-        inputs = start.input if start else {}
-        return (
-            {key: self._codec().decode(value) for key, value in inputs.items()}
-            if spec.store.durable
-            else inputs
-        )
+        start = latest_start(await spec.store.read(spec.session or ""))
+        if not isinstance(start, GraphStarted) or start.kind != "workflow":
+            return {}  # The scheduler says what is wrong with this session.
+        if not spec.store.durable:
+            return start.input
+        codec = self._codec()
+        try:
+            return {key: codec.decode(value) for key, value in start.input.items()}
+        except ValueError as error:
+            raise StoreError(f"The session has an input that cannot be read: {error}.") from None
 
     def _spec(self, session: str | None, deps: Any, options: Any, known: frozenset[str]) -> GraphSpec:
-        for option in options.keys() - known:
-            raise ConfigError(f"A workflow's run has no option {option!r}. {suggest(option, known)}")
+        check_options("workflow", options, known)
         model = options.get("model")
         return GraphSpec(
             store=self.store,

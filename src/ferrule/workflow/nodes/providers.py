@@ -32,21 +32,23 @@ class ModelChoice:
     base_url: str = ""
     api_key_env: str = ""
 
+    @property
+    def _named_provider(self) -> str:
+        """From `provider`, or from a model written as provider:id. Other ids have colons too."""
+        prefix = self.model.partition(":")[0]
+        return self.provider or (prefix if prefix in PRESETS else "")
+
     def over(self, earlier: "ModelChoice") -> "ModelChoice":
         """A bare model id keeps the earlier agent's endpoint. A key is never taken to a new one."""
-        if self.provider or self.base_url or self.model.partition(":")[0] in PRESETS:
+        if self._named_provider or self.base_url:
             return self
+        provider = earlier._named_provider if self.model else earlier.provider
         key = self.api_key_env or earlier.api_key_env
-        provider = earlier.provider or (
-            earlier.model.partition(":")[0] if self.model and not earlier.base_url else ""
-        )
         return ModelChoice(provider, self.model or earlier.model, earlier.base_url, key)
 
     def check_key(self) -> None:
         variable = self.api_key_env or PRESETS["griptape"].key_variable
-        if (self.provider or self.model.partition(":")[0]) == "griptape" and not os.environ.get(
-            variable, ""
-        ).strip():
+        if self._named_provider == "griptape" and not os.environ.get(variable, "").strip():
             raise ConfigError(
                 f'Griptape Cloud needs a key. Set {variable}, or choose a provider such as "local".'
             )
@@ -54,7 +56,7 @@ class ModelChoice:
     def build(self) -> tuple[Model, str]:
         """The model, and a sentence about it where the choice was ours."""
         provider, model, reason = self.provider, self.model, ""
-        if not (provider or self.base_url or model.partition(":")[0] in PRESETS):
+        if not (self._named_provider or self.base_url):
             if not model and (model := os.environ.get("FERRULE_MODEL", "").strip()):
                 reason = f"Using the model {model}, from FERRULE_MODEL."
             elif PRESETS["griptape"].has_key:
