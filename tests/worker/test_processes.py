@@ -7,7 +7,6 @@ from collections import Counter
 
 import pytest
 
-from ferrule.loop.calls import together
 from tests.support.processes import until
 from tests.support.temporal import ferrule_process
 from tests.worker import fleet
@@ -51,7 +50,9 @@ async def test_200_runs_outlast_a_killed_and_a_frozen_worker(shop):
     killed, frozen = shop.worker("--concurrency", 16), shop.worker("--concurrency", 16, FLEET_DEAF="1")
     shop.hold.touch()
     points = {f"run-{number}": fleet.POINTS[number % 4] for number in range(200)}
-    await together(shop.runs.astart(f"{session} {point}", session) for session, point in points.items())
+    starts = [(f"{session} {point}", session) for session, point in points.items()]
+    for first in range(0, len(starts), 32):
+        await asyncio.gather(*(shop.runs.astart(*start) for start in starts[first : first + 32]))
     await until(lambda: min(len(shop.noted("held", worker)) for worker in (killed, frozen)) >= 16)
     killed.kill()
     frozen.send_signal(signal.SIGSTOP)

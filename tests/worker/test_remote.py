@@ -25,7 +25,8 @@ from ferrule import (
 from ferrule.graph import interrupt
 from ferrule.messages import ToolMessage
 from ferrule.stores import SqliteStore
-from ferrule.testing import ScriptedModel
+from ferrule.testing import ScriptedModel, call
+from ferrule.toolkits import FileTools
 from ferrule.workflow import Workflow, node
 from tests.support.processes import until
 
@@ -148,6 +149,38 @@ async def test_a_paused_run_holds_nothing_and_decisions_travel_in_the_journal(
     async with working(agent):
         assert (await runs.aresult("s")).content.startswith("paid 7")
     assert paid == [7]
+
+
+@pytest.mark.parametrize("delegated", [False, True])
+async def test_an_approval_lapses_if_the_file_changes_while_the_run_is_queued(
+    delegated, store, remote, working, tmp_path
+):
+    (note := tmp_path / "note.txt").write_text("first\n")
+    model = calls_once("write_file", path=str(note), content="the model's\n")
+    agent = Agent(model, name="writer", tools=FileTools(tmp_path, approval=True), store=store)
+    if delegated:
+        agent = Agent(calls_once("writer", task="write"), tools=agent.as_tool(), store=store)
+    runs = remote(agent)
+    [question] = (await agent.arun("go", "s")).pending
+    await runs.aresume("s", {question.id: True})
+    note.write_text("my work since\n")
+    async with working(agent):
+        [again] = (await runs.aresult("s")).pending
+        assert "-my work since" in again.preview and note.read_text() == "my work since\n"
+        assert (await runs.aresult(await runs.aresume("s", {question.id: True}))).pending == [again]
+        await runs.aresult(await runs.aresume("s", {again.id: True}))
+    assert note.read_text() == "the model's\n"
+
+
+async def test_the_output_has_the_type_of_the_agent_that_was_handed_the_conversation(store, remote):
+    class Count(BaseModel):
+        n: int
+
+    counter = Agent(ScriptedModel(['{"n": 3}']), name="counter", output_schema=Count)
+    desk = Agent(ScriptedModel([call("transfer_to_counter")]), name="desk", tools=counter.as_handoff())
+    agent = Agent(calls_once("transfer_to_desk"), tools=desk.as_handoff(), store=store)
+    await agent.arun("go", "s")
+    assert (await remote(agent).aresult("s")).output == Count(n=3)
 
 
 async def test_passing_errors_are_retried_and_stay_out_of_the_journal(store, remote, working):

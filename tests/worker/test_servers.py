@@ -6,6 +6,9 @@ import threading
 
 import pytest
 
+from ferrule import Agent
+from ferrule.stores import SqliteStore
+from ferrule.testing import ScriptedModel
 from tests.support.provider import Provider, call, error
 from tests.support.temporal import ferrule_process
 
@@ -81,3 +84,21 @@ async def test_servers_hand_runs_to_a_worker(tmp_path, postgres_url, temporal, q
             assert (await second.post("/v1/sessions/c/cancel"))["status"] == "cancelled"
             assert (await slow.until("result"))[-1]["status"] == "cancelled"
     assert {headers["Authorization"] for headers in provider.headers} == {"Bearer of-the-worker"}
+
+
+async def test_a_servers_runs_have_the_heartbeat_that_the_stores_lease_sets(tmp_path, temporal, queue):
+    from temporalio.client import Client
+
+    from ferrule.server import create_app
+    from ferrule.server.temporal import TemporalRunner
+
+    store = SqliteStore(tmp_path / "runs.db")
+    store.lease_seconds = 90
+    app = create_app(Agent(ScriptedModel([])), store=store, runner=TemporalRunner(temporal, task_queue=queue))
+    async with server.running(app) as client:
+        assert (await client.run(session="s", wait=False)).status == 202
+    history = await (await Client.connect(temporal)).get_workflow_handle(f"{queue}/s").fetch_history()
+    [ticket] = [
+        p for e in history.events for p in e.workflow_execution_signaled_event_attributes.input.payloads
+    ]
+    assert json.loads(ticket.data)["heartbeat_seconds"] == 90

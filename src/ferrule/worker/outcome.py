@@ -6,10 +6,11 @@ from temporalio.exceptions import ApplicationError
 
 from ferrule import errors
 from ferrule.agent import Agent
-from ferrule.journal.records import AnyRecord, RunEnded
+from ferrule.journal.records import AnyRecord, RunEnded, RunStarted
 from ferrule.journal.state import State
 from ferrule.loop.output import OutputSchema
 from ferrule.loop.result import RunResult
+from ferrule.loop.teams import Handoff
 from ferrule.messages import AIMessage
 from ferrule.worker.link import CANCELLED
 from ferrule.worker.recording import Rehearsal
@@ -41,7 +42,8 @@ def label(error: BaseException, *, retry: bool) -> ApplicationError:
 def _error(session: str, last: AnyRecord, labelled: ApplicationError | None) -> errors.FerruleError:
     kind = next((kind for kind in _KINDS if labelled and kind.__name__ == labelled.type), errors.FerruleError)
     # Temporal hears of a cancel before the journal does.
-    if last.status == "cancelled" if isinstance(last, RunEnded) else labelled and labelled.type == CANCELLED:
+    heard = labelled is not None and labelled.type == CANCELLED
+    if last.status == "cancelled" if isinstance(last, RunEnded) else heard:
         return errors.FerruleError(f"The run was cancelled. Resume session {session!r} to go on.")
     if not isinstance(last, RunEnded):
         if kind is errors.SessionNotFound:
@@ -75,10 +77,7 @@ async def outcome(
     state.load(records)
     reply = state.messages[-1]
     assert state.run and isinstance(reply, AIMessage)
-    if output is None and state.run.output_schema is not None:
-        output = OutputSchema(state.run.output_schema)
-    root = target._config
-    output = output or root.output or root.handoffs.get(state.agent or "", root).output
+    output = output or _output_schema(state.run, state.agent, target)
     value, problems = output.parse(reply.content) if output and last.status == "completed" else (None, [])
     if problems:
         error = errors.OutputError(
@@ -89,3 +88,13 @@ async def outcome(
         error.session = session
         raise error
     return RunResult.from_state(state, session, value)
+
+
+def _output_schema(start: RunStarted, holder: str | None, agent: Agent) -> OutputSchema | None:
+    """The run's own, else the agent's, else that of the agent that it handed the conversation to."""
+    for schema in (start.output_schema, agent.settings["output_schema"]):
+        if schema is not None:
+            return OutputSchema(schema)
+    near = [tool.target for tool in agent.tools if isinstance(tool, Handoff)]
+    team = [member for one in near for member in (one, *one.handoffs.values())]
+    return next((member.output for member in team if member.name == holder), None)

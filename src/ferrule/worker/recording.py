@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ferrule.agent import Agent
-from ferrule.errors import ConfigError, SessionNotFound, StoreError
+from ferrule.errors import ConfigError, StoreError
 from ferrule.graph.plan import GraphSpec
 from ferrule.journal import graph_records as g
 from ferrule.journal.records import AnyRecord, ApprovalAsked, Configured, RunStarted, encode_record
@@ -27,6 +27,7 @@ from ferrule.journal.store import (
     status_of,
 )
 from ferrule.loop.decisions import Decisions, decision_records, nested_decisions
+from ferrule.loop.lifecycle import starts_run
 from ferrule.loop.setup import RunSpec
 from ferrule.tools.base import Tool
 from ferrule.worker.targets import Target
@@ -67,13 +68,9 @@ class Submission(contextlib.AsyncExitStack):
         else:
             await self._plan_for_workflow(draft, target, spec)
         if not draft.added and status_of(draft.stored[-1]) not in ("completed", "paused", "unfinished"):
-            # A record that changes nothing, except that readers and workers see the run as going on.
-            told = (record for record in reversed(draft.stored) if isinstance(record, Configured))
-            draft.added.append(
-                next(told, Configured("", "", [])) if isinstance(target, Agent) else g.Routed([])
-            )
+            draft.added.append(_reopening(target, draft.stored))
         for record in (record for each in self._drafts for record in each.added):
-            encode_record(record)
+            encode_record(record)  # It raises for one that cannot be stored.
 
     async def write(self) -> None:
         """The innermost first, so that a crash leaves a question open and never a decision lost."""
@@ -84,16 +81,10 @@ class Submission(contextlib.AsyncExitStack):
     async def _plan_for_agent(self, draft: Draft, agent: Agent, spec: RunSpec) -> None:
         state = State()
         state.load(draft.stored)
-        if spec.messages is not None and spec.run_id not in state.run_ids:
+        if starts_run(state, draft.session, spec.run_id, has_input=spec.messages is not None):
             schema = spec.output.schema if spec.output else None
             draft.added.append(
-                RunStarted(spec.run_id or new_id(), spec.messages, agent.name, spec.origin, schema)
-            )
-        elif state.run is None:
-            raise no_session(draft.session)
-        elif spec.run_id not in (None, state.run.run):
-            raise ConfigError(
-                f"Session {draft.session!r} has had runs since {spec.run_id!r}. Use a new run_id."
+                RunStarted(spec.run_id or new_id(), spec.messages or [], agent.name, spec.origin, schema)
             )
         else:
             await self._decide(draft, state, spec.decisions)
@@ -139,12 +130,15 @@ class Submission(contextlib.AsyncExitStack):
                 draft.added.append(g.NodeStarted(task, paused.node))  # Which resumes its agent.
 
 
+def _reopening(target: Target, stored: Sequence[AnyRecord]) -> AnyRecord:
+    """A record that changes nothing, except that readers and workers see the run as going on."""
+    if isinstance(target, Workflow):
+        return g.Routed([])
+    return next((r for r in reversed(stored) if isinstance(r, Configured)), Configured("", "", []))
+
+
 def _never_called(args: dict[str, Any]) -> None:
     raise NotImplementedError
-
-
-def no_session(session: str) -> SessionNotFound:
-    return SessionNotFound(f"There is no session {session!r} in this store. Check its name and store=.")
 
 
 class WouldWrite(StoreError):

@@ -14,10 +14,11 @@ from ferrule.journal.records import RunEnded, RunStarted
 from ferrule.journal.store import Store, busy, check_session_name, latest_start, new_id, status_of
 from ferrule.loop.output import OutputSchema
 from ferrule.runtime.blocking import run_blocking
+from ferrule.sessions import Sessions
 from ferrule.worker.definition import Ticket
 from ferrule.worker.link import TASK_QUEUE, Link
 from ferrule.worker.outcome import outcome
-from ferrule.worker.recording import Submission, no_session
+from ferrule.worker.recording import Submission
 from ferrule.worker.targets import Target, patience, route, shared
 
 POLL_SECONDS = 0.2
@@ -129,8 +130,7 @@ class Remote:
 
     async def _result(self, store: Store, session: str, output: OutputSchema | None = None) -> Any:
         """Temporal says when to look. It needs a worker even to close an execution, so we also look unasked."""
-        if not (records := await store.read(session)):
-            raise no_session(session)
+        records = await Sessions(store).arecords(session)
         closing = asyncio.create_task(self._link.wait(session))
         try:
             while (status := status_of(records[-1])) not in ("completed", "paused"):

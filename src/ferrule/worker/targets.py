@@ -35,4 +35,4 @@ def shared(store: Store) -> Store:
 
 def patience(store: Store) -> float:
     """How long a worker may be silent. Its runs are handed on just as their leases run out."""
-    return max(getattr(store, "lease_seconds", _LEASE_SECONDS), _LEAST_PATIENCE_SECONDS)
+    return max(getattr(store, "lease_seconds", None) or _LEASE_SECONDS, _LEAST_PATIENCE_SECONDS)
