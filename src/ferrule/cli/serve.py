@@ -1,4 +1,4 @@
-"""`ferrule serve`."""
+"""`ferrule serve`, and what `ferrule worker` shares with it."""
 
 import logging
 from dataclasses import replace
@@ -7,30 +7,25 @@ from typing import Any
 
 import click
 
-from ferrule.cli.options import AgentFlags, F, agent_options, store_option
-from ferrule.cli.workflow import import_nodes, nodes_option
+from ferrule.cli.options import AgentFlags, agent_options, import_nodes, nodes_option, store_option, together
 from ferrule.errors import ConfigError
 from ferrule.text.safe import printable
 
 _POSITIVE = click.IntRange(1)
 
-
-def hosting_options(command: F) -> F:
-    """What a server and its workers are both told."""
-    for option in (
-        store_option,
-        agent_options,
-        click.option(
-            "--task-queue", metavar="NAME", default="ferrule", show_default=True, help="Its name in Temporal."
-        ),
-        nodes_option,
-        click.option(
-            "--workflow", "workflows", metavar="FILE", multiple=True, help="A workflow file to run too."
-        ),
-        click.argument("agents", metavar="[AGENT]...", nargs=-1),
-    ):
-        command = option(command)
-    return command
+hosting_options = together(
+    click.argument("agents", metavar="[AGENT]...", nargs=-1),
+    click.option(
+        "--workflow", "workflows", metavar="FILE", multiple=True, help="A workflow file to run too."
+    ),
+    nodes_option,
+    click.option(
+        "--task-queue", metavar="NAME", default="ferrule", show_default=True, help="Its name in Temporal."
+    ),
+    agent_options,
+    store_option,
+)
+"""What a server and its workers are both told."""
 
 
 @click.command("serve")
@@ -91,17 +86,17 @@ def command(
         access = replace(access, hosts=["*"])  # Its names are unknown, and no page has the key.
 
     flags = AgentFlags(**options)
-    served, origins = _load_agents(agents, flags, store, default=not workflows)
+    served, origins = load_agents(agents, flags, store, default=not workflows)
     runner: Runner
     if temporal:
         from ferrule.server.temporal import TemporalRunner
 
         runner = TemporalRunner(temporal, task_queue=task_queue)
     else:
-        runner = LocalRunner(model=_workflow_model(flags) if workflows else None)
+        runner = LocalRunner(model=workflow_model(flags) if workflows else None)
     app = create_app(
         served,
-        _load_workflows(workflows, nodes),
+        load_workflows(workflows, nodes),
         store=store,
         access=access,
         limits=Limits(**{name: value for name, value in given.items() if value is not None}),
@@ -114,11 +109,16 @@ def command(
         names = ", ".join(name for group in app.runs.targets.values() for name in group)
         click.echo(printable(f"Serving {names} at {url}"), err=True)
 
-    log = logging.getLogger("ferrule.server")
-    log.addHandler(logging.StreamHandler())
+    show_log("ferrule.server")
+    serve(app, host, port, ready)
+
+
+def show_log(name: str, format: str = "%(message)s") -> None:
+    handler, log = logging.StreamHandler(), logging.getLogger(name)
+    handler.setFormatter(logging.Formatter(format, "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    serve(app, host, port, ready)
 
 
 def hosted_name(agent: Any, flags: AgentFlags) -> str:
@@ -126,7 +126,7 @@ def hosted_name(agent: Any, flags: AgentFlags) -> str:
     return agent.name or (flags.agent or "agent").rpartition(":")[2]
 
 
-def _load_agents(
+def load_agents(
     agents: tuple[str, ...], flags: AgentFlags, store: str | None, *, default: bool
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The agents and their origins, by name. With `default`, the flags make one if none is named."""
@@ -142,13 +142,13 @@ def _load_agents(
     return served, origins
 
 
-def _workflow_model(flags: AgentFlags) -> Any:
+def workflow_model(flags: AgentFlags) -> Any:
     from ferrule.models import resolve_model
 
     return resolve_model(flags.model, base_url=flags.base_url) if flags.model or flags.base_url else None
 
 
-def _load_workflows(paths: tuple[str, ...], nodes: tuple[str, ...]) -> dict[str, Any]:
+def load_workflows(paths: tuple[str, ...], nodes: tuple[str, ...]) -> dict[str, Any]:
     """By the file's stem, which makes a better part of a URL than the workflow's title."""
     from ferrule.workflow import Workflow
 

@@ -10,8 +10,7 @@ from typing import Any
 import click
 
 from ferrule.cli.chat.project import default_tools
-from ferrule.cli.options import AgentFlags, agent_options, store_option
-from ferrule.cli.workflow import import_nodes, nodes_option
+from ferrule.cli.options import AgentFlags, agent_options, import_nodes, nodes_option, store_option
 from ferrule.errors import ConfigError
 from ferrule.runtime.paths import default_store
 from ferrule.text.safe import printable
@@ -19,6 +18,8 @@ from ferrule.text.safe import printable
 HOST = "127.0.0.1"
 USUAL_PORT = 7707
 CHANGING = "write,execute"
+# These draw in the terminal, where they would cover the link, and run no JavaScript.
+_TEXT_BROWSERS = ("www-browser", "links", "elinks", "lynx", "w3m")
 
 
 @click.command("studio")
@@ -46,7 +47,7 @@ def command(
     flags = _anchored(AgentFlags(**options))
     store = store or (None if flags.agent else default_store())
     if store and ":" not in store:  # Not a URL, nor :memory:.
-        store = os.path.abspath(os.path.expanduser(store))
+        store = _absolute(store)
     try:
         os.chdir(folder)  # Tools, skills and the paths in workflows all start from the working directory.
     except OSError as error:
@@ -76,11 +77,12 @@ def _tell(text: str) -> None:
 def _anchored(flags: AgentFlags) -> AgentFlags:
     """Files are named from where the command was typed, which may not be FOLDER."""
     is_file = flags.agent and (os.path.exists(flags.agent) or ".py:" in flags.agent)
-    return replace(
-        flags,
-        agent=os.path.abspath(os.path.expanduser(flags.agent)) if flags.agent and is_file else flags.agent,
-        schema=flags.schema and os.path.abspath(os.path.expanduser(flags.schema)),
-    )
+    agent = _absolute(flags.agent) if flags.agent and is_file else flags.agent
+    return replace(flags, agent=agent, schema=flags.schema and _absolute(flags.schema))
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _with_defaults(flags: AgentFlags, store: str | None) -> AgentFlags:
@@ -102,15 +104,8 @@ def _usual_port() -> int:
 
 
 def _open(link: str) -> None:
-    # A browser that draws in the terminal runs no JavaScript, and would cover the link.
     try:
-        is_usable = os.path.basename(webbrowser.get().name) not in (
-            "www-browser",
-            "links",
-            "elinks",
-            "lynx",
-            "w3m",
-        )
+        is_usable = os.path.basename(webbrowser.get().name) not in _TEXT_BROWSERS
     except webbrowser.Error:
         is_usable = False
     if not (is_usable and webbrowser.open(link)):

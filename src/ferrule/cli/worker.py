@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ferrule.cli.options import AgentFlags
-from ferrule.cli.serve import _load_agents, _load_workflows, _workflow_model, hosting_options
+from ferrule.cli.serve import hosting_options, load_agents, load_workflows, show_log, workflow_model
 from ferrule.errors import ConfigError
 from ferrule.runtime.paths import default_store
 from ferrule.stores import open_store
@@ -51,25 +51,20 @@ def command(
     from ferrule.worker import Worker
 
     flags = AgentFlags(**options)
-    targets = _load_agents(agents, flags, store, default=not workflows)[0]
+    targets = load_agents(agents, flags, store, default=not workflows)[0]
     # As in a server, workflows keep their sessions where the agents do.
     journals = open_store(next((agent.store for agent in targets.values()), store or default_store()))
-    for name, workflow in _load_workflows(workflows, nodes).items():
+    for name, workflow in load_workflows(workflows, nodes).items():
         workflow.store = journals
         if targets.setdefault(name, workflow) is not workflow:
             raise ConfigError(f"An agent and a workflow are both named {name!r}. Rename one.")
-    model = _workflow_model(flags) if workflows else None
+    model = workflow_model(flags) if workflows else None
     worker = Worker(
         targets, temporal, task_queue=task_queue, concurrency=concurrency, grace_seconds=grace, model=model
     )
-    log = logging.getLogger("ferrule.worker")
-    log.addHandler(handler := logging.StreamHandler())
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    logging.getLogger("temporalio.activity").setLevel(
-        logging.ERROR
-    )  # It repeats our warnings, with less to say.
+    show_log("ferrule.worker", "%(asctime)s %(message)s")
+    # It repeats our warnings, with less to say.
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)
     asyncio.run(_work(worker))
 
 
