@@ -96,6 +96,17 @@ async def test_a_node_that_ends_after_its_run_was_cancelled_writes_and_starts_no
     assert result["log"] == []
 
 
+async def test_an_endless_cycle_of_quick_nodes_can_be_cancelled():
+    began = threading.Event()
+    graph = graph_of("START>a a>a", a=lambda state: began.set()).compile(max_steps=10**12)
+    run = asyncio.create_task(graph.ainvoke({}, "s"))
+    await asyncio.to_thread(began.wait, 60)
+    run.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await run
+    assert (await graph.store.read("s"))[-1].status == "cancelled"
+
+
 def test_ctrl_c_does_not_wait_for_the_nodes_beside_it():
     began, may_end, waited = threading.Event(), threading.Event(), []
 

@@ -53,14 +53,14 @@ class Stretch:
         self._unread: deque[Event] = deque()
         # Held while our code runs on the other thread. The loop takes the run back by clearing `away` under it.
         self._lock = threading.Lock()
-        self._others_wait = self._watched = False
+        self._others_wait = self._watched = self._recalled = False
         self._rest: Coroutine[Any, Any, None] | None = None
 
     async def run(self, steps: Callable[[], Awaitable[None]]) -> bool:
         """False if `steps` has not ended: then await `finish`. It may wait for nothing before `come_back`."""
         self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
         self._taken_back = self._loop.create_future()
-        self.away, self._rest = True, None
+        self.away, self._recalled, self._rest = True, False, None
         turns = self._turns(steps)
         try:
             await self._reader(Turns(turns))
@@ -68,6 +68,7 @@ class Stretch:
             self._left: asyncio.Future[Any] = on_callers_thread(list, turns)
             await asyncio.wait([self._left, self._taken_back], return_when=asyncio.FIRST_COMPLETED)
         finally:
+            self._recalled = True  # Or quick functions could keep winning the lock from a cancellation.
             with self._lock:
                 self.away = False
         return self._left.done() and self._left.exception() is None and self._rest is None
@@ -120,6 +121,8 @@ class Stretch:
         if not self.away:
             return await (on_callers_thread if alone else in_thread)(function, *args)
         await self.let_read()
+        if self._recalled:
+            await _suspend(_TO_LOOP)
         if not alone and not self._watched:
             self._watched = True
             self._loop.call_soon_threadsafe(self._watch)
