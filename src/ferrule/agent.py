@@ -85,12 +85,13 @@ class Agent:
         assert model is not None and not isinstance(model, str)
         toolset = ToolSet(tools)
         self.store = open_store(store)
+        rulesets = read_rulesets(rulesets)
         self._settings: dict[str, Any] = {
             "model": model,
             "name": name,
             "instructions": instructions,
             "tools": toolset.given,
-            "rulesets": read_rulesets(rulesets),
+            "rulesets": rulesets,
             "output_schema": output_schema,
             "markdown": markdown,
             "max_steps": max_steps,
@@ -106,9 +107,7 @@ class Agent:
         self._config = Config(
             name=name or "",
             model=model,
-            system=system_text(
-                instructions, self._settings["rulesets"], guidance, markdown and not output_schema
-            ),
+            system=system_text(instructions, rulesets, guidance, markdown and not output_schema),
             tools=toolset,
             hooks=hooks,
             approval=read_policy(approval, names),

@@ -30,6 +30,8 @@ MAX_RETRIES = 2
 FIRST_WAIT_SECONDS = 0.5
 MAX_WAIT_SECONDS = 60
 
+_TEXT = str | None
+
 
 class _Endpoint(NamedTuple):
     base_url: str
@@ -57,7 +59,8 @@ class HostedModel(ChatModel):
         **settings: Unpack[Settings],
     ) -> None:
         self.id = id or self.default_id
-        if not self.id or not all(text is None or isinstance(text, str) for text in (id, base_url, api_key)):
+        texts = isinstance(self.id, str) and isinstance(base_url, _TEXT) and isinstance(api_key, _TEXT)
+        if not self.id or not texts:
             raise ConfigError(
                 f"{type(self).__name__} needs a model's id, and takes id, base_url and api_key as text."
             )

@@ -134,6 +134,8 @@ class SqliteFile:
                         connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
             connection.execute("PRAGMA synchronous = FULL")  # A call's start must outlast a power cut.
             connection.execute("PRAGMA secure_delete = ON")
+            # Overwriting the log is cheaper to sync than growing it, so it wraps at 1 MB instead of 4.
+            connection.execute("PRAGMA wal_autocheckpoint = 250")
         except BaseException:
             connection.close()
             raise

@@ -6,9 +6,13 @@ from collections.abc import Collection
 
 # The parser knows only English headings and ASCII colons.
 _HEADINGS = {
-    "Args": "参数|參數|引数|引數|매개변수|파라미터|인자|인수|Параметры|Аргументы|Paramètres"
-    "|Parámetros|Argumentos|Argumente|Parameter",
-    "Returns": "返回|返回值|回傳|戻り値|반환|반환값|리턴|Возвращает|Retourne|Devuelve|Retorna|Rückgabe",
+    word: heading
+    for heading, words in {
+        "Args:": "参数 參數 引数 引數 매개변수 파라미터 인자 인수 Параметры Аргументы Paramètres "
+        "Parámetros Argumentos Argumente Parameter",
+        "Returns:": "返回 返回值 回傳 戻り値 반환 반환값 리턴 Возвращает Retourne Devuelve Retorna Rückgabe",
+    }.items()
+    for word in words.split()
 }
 
 
@@ -19,10 +23,8 @@ def read_docstring(doc: str | None, names: Collection[str]) -> tuple[str, dict[s
         return text, {}
     import docstring_parser
 
-    english = text
-    for heading, words in _HEADINGS.items():
-        english = re.sub(rf"(?m)^(?:{words}) ?[:：][ \t]*$", f"{heading}:", english)
-    for name in names:
+    english = re.sub(r"(?m)^(\w+) ?[:：][ \t]*$", lambda line: _HEADINGS.get(line[1], line[0]), text)
+    for name in names if "：" in text else ():
         english = re.sub(rf"(?m)^(\s+{re.escape(name)}(?: ?\(.*?\))?) ?：", r"\1: ", english)
     try:
         # The leading line break stops the parser from dedenting a docstring that opens with a heading.

@@ -97,23 +97,30 @@ def _names(names: Iterable[str] | None) -> set[str] | None:
 ToolLike: TypeAlias = Tool | Toolkit | Callable[..., Any]
 Tools: TypeAlias = ToolLike | Iterable[ToolLike] | None
 
+_ONE_TOOL = (FunctionType, MethodType, Tool)
+_SEVERAL = (list, tuple, Set, ValuesView, Iterator)
+
 
 def _adapted(item: Any) -> Tool | Toolkit | None:
     """A tool or toolkit of LangChain's or Agno's in our form."""
-    if isinstance(item, (Tool, Toolkit, FunctionType, MethodType)):
+    if isinstance(item, (*_ONE_TOOL, Toolkit)):
         return None
     from ferrule.tools.foreign import adapt
 
     return adapt(item)
 
 
-# A function with no closure is likely to serve many agents, and keeping it keeps nothing else alive.
-_shared_tool = lru_cache(maxsize=1024)(FunctionTool)
+@lru_cache(maxsize=1024)
+def _shared_tool(function: FunctionType) -> Tool:
+    return _new_tool(function)
 
 
 def as_tool(item: Any) -> Tool:
-    if type(item) is FunctionType and item.__closure__ is None and not (made := _shared_tool(item)).unbound:
-        return made
+    # A function with no closure is likely to serve many agents, and keeping it keeps nothing else alive.
+    return _shared_tool(item) if type(item) is FunctionType and not item.__closure__ else _new_tool(item)
+
+
+def _new_tool(item: Any) -> Tool:
     item = _adapted(item) or item
     if isinstance(item, type) and issubclass(item, Tool | Toolkit):
         raise ConfigError(f"{item.__name__} is a class. Pass an instance: {item.__name__}().")
@@ -157,10 +164,10 @@ class ToolSet:
     def _read(self, items: Iterable[Any]) -> list[Tool]:
         tools: list[Tool] = []
         for item in items:
-            if isinstance(item, (FunctionType, Tool)):
+            if isinstance(item, _ONE_TOOL):
                 self.given.append(made := as_tool(item))
                 tools.append(made)
-            elif isinstance(item, (list, tuple, Set, ValuesView, Iterator)) and not callable(item):
+            elif isinstance(item, _SEVERAL) and not callable(item):
                 tools += self._read(item)
             elif isinstance(item, Toolkit):
                 tools += self._read_toolkit(item)
