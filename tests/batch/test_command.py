@@ -140,6 +140,17 @@ def test_scoring_and_comparing(provider, ferrule):
         score_results("out.jsonl", lambda outcome: 7)
 
 
+def test_an_answer_without_an_optional_field_is_wrong_and_a_field_that_none_has_is_refused(provider, ferrule):
+    Path("in.csv").write_text("text,label\na,yes\nb,yes\n")
+    Path("schema.json").write_text('{"type": "object"}')
+    provider.script = ["{}", '{"why": "so", "label": "yes"}']
+    ferrule(*BATCH, "--schema", "schema.json", "--concurrency", "1")
+    assert score_results("out.jsonl", "label").score == 0.5
+    assert compare_results("out.jsonl", "out.jsonl", "label").after.score == 0.5
+    with pytest.raises(ConfigError, match="No answer has a field 'lable'"):
+        score_results("out.jsonl", "label", field="lable")
+
+
 def test_files_from_different_inputs_are_not_compared(ferrule):
     write_rows(2)
     ferrule(*BATCH)

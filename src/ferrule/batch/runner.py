@@ -44,15 +44,8 @@ class Runner:
         usual = 1 if isinstance(agent.model, Local) and not address else DEFAULT_CONCURRENCY
         self._pace = Pace(plan.options.get("concurrency") or usual, plan.options.get("rate"))
         self._gate = Gate(plan.output, plan.options, self._pace)
-        self._advance: Callable[[RunSpec, Emit], Awaitable[RunResult]]
         if address:
-            from ferrule.worker import Remote
-            from ferrule.worker.link import TASK_QUEUE
-            from ferrule.worker.targets import shared
-
-            shared(agent.store)
-            queue = plan.options.get("task_queue") or TASK_QUEUE
-            self._advance = Remote(agent, address, task_queue=queue, attempts=WORKER_ATTEMPTS).advance
+            self._advance = _on_workers(agent, address, plan.options.get("task_queue"))
         else:
             self._advance = agent.replace(hooks=[*agent.settings["hooks"], self._gate]).advance
         self._failures_in_a_row = 0
@@ -91,9 +84,8 @@ class Runner:
         session = f"batch-{self._output.state.id}-{number}-{digest([self._plan.job, sorted(row.items())])}"
         blank = Outcome(number, row, None, None, None, "failed", session=session, job=self._plan.job)
         try:
-            spec = self._agent.start_spec(
-                self._plan.template.fill(row), session, deps=self._options.get("deps")
-            )
+            prompt = self._plan.template.fill(row)
+            spec = self._agent.start_spec(prompt, session, deps=self._options.get("deps"))
         except ConfigError as error:
             return await self._record(replace(blank, error=str(error), session=None), NO_USAGE)
         spec.run_id, spec.origin = session, self._origin
@@ -124,12 +116,8 @@ class Runner:
         meter = Meter(self._gate)
         try:
             result = await self._advance(spec, meter)
-            if (
-                result.refused
-                and self._options.get("retry_failed")
-                and not (meter.replied or result.tool_calls)
-            ):
-                # The journal gave the old refusal again.
+            is_old_refusal = result.refused and not (meter.replied or result.tool_calls)  # From the journal.
+            if is_old_refusal and self._options.get("retry_failed"):
                 await self._agent.sessions.arewind(spec.session or "", files=False)
                 result = await self._advance(spec, meter)
         except ModelError as error:
@@ -193,6 +181,17 @@ class Runner:
         if on_progress := self._options.get("on_progress"):
             on_progress(progress)
         return progress
+
+
+def _on_workers(
+    agent: Agent, address: str, queue: str | None
+) -> Callable[[RunSpec, Emit], Awaitable[RunResult]]:
+    from ferrule.worker import Remote
+    from ferrule.worker.link import TASK_QUEUE
+    from ferrule.worker.targets import shared
+
+    shared(agent.store)
+    return Remote(agent, address, task_queue=queue or TASK_QUEUE, attempts=WORKER_ATTEMPTS).advance
 
 
 def _fails_every_row(error: Exception) -> bool:

@@ -64,9 +64,10 @@ class Comparison:
 
 def score_results(path: str | PathLike[str], expected: str | Scorer, *, field: str | None = None) -> Score:
     """`expected` is a column or a function. `field` picks the part of a structured answer to compare."""
-    score = Score()
+    score, marker = Score(), _Marker(expected, field)
     for outcome in read_results(path):
-        score.add(_mark(outcome, expected, field))
+        score.add(marker.mark(outcome))
+    marker.require_field()
     if not score.rows:
         raise ConfigError(f"{path} has no results yet. Run the batch first.")
     return score
@@ -79,18 +80,20 @@ def compare_results(
     *,
     field: str | None = None,
 ) -> Comparison:
-    comparison = Comparison()
+    comparison, markers = Comparison(), (_Marker(expected, field), _Marker(expected, field))
     for one, other in _pairs(read_results(before), read_results(after)):
         shared = one.input.keys() & other.input.keys()
         if not shared or any(one.input[column] != other.input[column] for column in shared):
             raise ConfigError(f"Row {one.row} has different inputs in the two files. Run both on one input.")
-        old, new = _mark(one, expected, field), _mark(other, expected, field)
+        old, new = markers[0].mark(one), markers[1].mark(other)
         comparison.before.add(old)
         comparison.after.add(new)
         comparison.better += new.score > old.score
         comparison.worse += new.score < old.score
         if new.score != old.score and len(comparison.changes) < MAX_LISTED:
             comparison.changes.append((old, new))
+    for marker in markers:
+        marker.require_field()
     if not comparison.before.rows:
         raise ConfigError(f"{before} and {after} have no row in common. Run both on one input.")
     return comparison
@@ -105,18 +108,41 @@ def _pairs(left: Iterator[Outcome], right: Iterator[Outcome]) -> Iterator[tuple[
             yield one, other
 
 
-def _mark(outcome: Outcome, expected: str | Scorer, part: str | None) -> Mark:
-    answer = outcome.content if outcome.output is None else outcome.output
-    wanted = None
-    if isinstance(expected, str):
-        wanted = outcome.input[require_column(expected, outcome.input, f"For row {outcome.row}, the scoring")]
-    if outcome.error is not None:
-        return Mark(outcome.row, 0.0, wanted, answer, outcome.error)
-    if isinstance(expected, str):
-        answer = _part(answer, part, expected, wanted)
-        return Mark(outcome.row, float(_same(wanted, answer)), wanted, answer, None)
+class _Marker:
+    """Marks the outcomes of one file."""
+
+    def __init__(self, expected: str | Scorer, field: str | None) -> None:
+        self._expected, self._field = expected, field
+        self._has_field = False
+        self._no_field = ""
+
+    def mark(self, outcome: Outcome) -> Mark:
+        row, expected = outcome.row, self._expected
+        answer = outcome.content if outcome.output is None else outcome.output
+        wanted = None
+        if isinstance(expected, str):
+            wanted = outcome.input[require_column(expected, outcome.input, f"For row {row}, the scoring")]
+        if outcome.error is not None:
+            return Mark(row, 0.0, wanted, answer, outcome.error)
+        if not isinstance(expected, str):
+            return Mark(row, _call(expected, outcome), None, answer, None)
+        try:
+            answer = _part(answer, self._field, expected, wanted)
+        except ConfigError as error:
+            self._no_field = max(self._no_field, str(error), key=len)  # The one that lists most fields.
+            return Mark(row, 0.0, wanted, answer, None)
+        self._has_field = True
+        return Mark(row, float(_same(wanted, answer)), wanted, answer, None)
+
+    def require_field(self) -> None:
+        """An answer that leaves out an optional field is wrong. When all do, the field's name is."""
+        if self._no_field and not self._has_field:
+            raise ConfigError(self._no_field)
+
+
+def _call(scorer: Scorer, outcome: Outcome) -> float:
     try:
-        score = float(expected(outcome))
+        score = float(scorer(outcome))
         if not 0 <= score <= 1:
             raise ValueError(f"it gave {score}")
     except Exception as error:
@@ -124,7 +150,7 @@ def _mark(outcome: Outcome, expected: str | Scorer, part: str | None) -> Mark:
             f"The scoring function failed on row {outcome.row}: {type(error).__name__}: {error}. "
             "It must return True, False or a number from 0 to 1."
         ) from error
-    return Mark(outcome.row, score, None, answer, None)
+    return score
 
 
 def _part(answer: Any, part: str | None, column: str, wanted: Any) -> Any:
@@ -141,7 +167,7 @@ def _part(answer: Any, part: str | None, column: str, wanted: Any) -> Any:
     )
     if name is None:
         raise ConfigError(
-            f"An answer has no field {part or column!r}. With --field, choose from: {', '.join(answer)}."
+            f"No answer has a field {part or column!r}. With --field, choose from: {', '.join(answer)}."
         )
     return answer[name]
 
