@@ -14,6 +14,7 @@ from ferrule.terminal.calls import question_lines, result_lines
 from ferrule.terminal.markdown import render_markdown
 from ferrule.testing import ScriptedModel, call
 from ferrule.text.safe import clip
+from ferrule.toolkits import FileTools
 from tests.support.provider import Provider, Raw, chunk, sse
 from tests.support.terminal import FERRULE, Terminal
 
@@ -125,3 +126,12 @@ def test_a_question_shows_what_a_clipped_preview_left_out():
 def test_a_long_result_keeps_its_last_line():
     lines = [text for text, _ in result_lines(ToolMessage("\n".join(map(str, range(100))), "1"))]
     assert lines == ["  → 0", "    1", "    2", "    … 96 more lines", "    99"]
+
+
+@pytest.mark.parametrize("filler", ["a line of a long file\n" * 1200, "x" * 5000], ids=["lines", "one line"])
+def test_a_question_shows_what_a_shortened_diff_leaves_out(filler, tmp_path):
+    write = call("write_file", path=str(tmp_path / "long.txt"), content=f"{filler}the last words")
+    [question] = Agent(ScriptedModel([write]), tools=FileTools(tmp_path, approval=True)).run("go").pending
+    shown = "\n".join(line for line, _ in question_lines(question))
+    assert "the last words" not in question.preview
+    assert "the last words" in shown and "+++ " in shown

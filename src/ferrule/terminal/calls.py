@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -17,6 +18,8 @@ _RESULT_LINES = 4
 _DIFF_LINES = 30
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _IN_DIFF = {"edit_file": ("old_str", "new_str"), "write_file": ("content",)}
+_CLIPPED = re.compile(r"\[[^\]\n]{0,40}clipped")
+"""Any of the notes that stand where a text, a diff or one of its lines was shortened."""
 
 
 def describe_call(name: str, args: dict[str, Any], width: int = 60) -> str:
@@ -71,10 +74,11 @@ def question_lines(pending: Pending) -> Iterator[Line]:
         yield f"{name} needs approval:", "bold yellow"
     else:
         yield f"{name} was interrupted, and may or may not have taken effect:", "bold yellow"
-    is_whole = pending.preview and "[... clipped: " not in pending.preview
-    detail = pending.preview if is_whole else json.dumps(pending.args, ensure_ascii=False, indent=2)
-    for line, style in styled_lines(detail) if is_whole or pending.args else ():
-        yield f"  {line}", style
+    details = [pending.preview] if pending.preview else []
+    if pending.args and (not pending.preview or _CLIPPED.search(pending.preview)):
+        details.append(json.dumps(pending.args, ensure_ascii=False, indent=2))
+    for detail in details:
+        yield from ((f"  {line}", style) for line, style in styled_lines(detail))
 
 
 def leaves_sandbox(pending: Pending) -> bool:
