@@ -1,14 +1,15 @@
 import { History, Keyboard, PanelRight, Workflow } from "lucide-react";
+import { useCatalog } from "./api/catalog";
 import { useServer } from "./api/client";
+import type { Waiting } from "./api/types";
 import { usePolled } from "./api/usePolled";
 import { Chat } from "./chat/Chat";
-import { useCatalog } from "./editor/catalog";
 import { Editor } from "./editor/Editor";
-import { Banner } from "./editor/Notices";
 import { showShortcuts } from "./editor/shortcuts";
 import { useLayout } from "./layout";
 import logo from "./logo.svg";
-import { Sessions, type Waiting } from "./sessions/Sessions";
+import { Sessions } from "./sessions/Sessions";
+import { Banner } from "./ui/Banner";
 import { DialogHost } from "./ui/dialogs";
 import { IconButton } from "./ui/IconButton";
 import { ThemeButton } from "./ui/ThemeButton";

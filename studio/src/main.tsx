@@ -7,9 +7,9 @@ import "./styles/sessions.css";
 
 import { KeyRound } from "lucide-react";
 import { createRoot } from "react-dom/client";
+import { useCatalog, type Catalog } from "./api/catalog";
 import { enter, request } from "./api/client";
 import { App } from "./App";
-import { useCatalog, type Catalog } from "./editor/catalog";
 import { keepDraft } from "./editor/draft";
 import { Boundary } from "./ui/Boundary";
 import { messageOf } from "./ui/toast";

@@ -62,6 +62,28 @@ def test_a_change_waits_for_approval_and_a_denied_one_never_runs(ui, provider, f
     assert not (folder / "b.txt").exists()
 
 
+def test_a_long_change_is_shown_whole_before_it_is_approved(ui, provider):
+    lines = [f"line {n} of a long file" for n in range(1200)]
+    provider.script.append(call("write_file", path="long.txt", content="\n".join(lines)))
+    ui.say("Write it.")
+    arguments = ui.chat.get_by_role("region", name="Run write_file?").locator("details pre")
+    expect(arguments).to_be_visible()
+    assert "\\n".join(lines) in arguments.inner_text()
+
+
+def test_a_newer_session_does_not_take_the_place_of_the_one_on_show(ui, provider):
+    provider.script += [call("write_file", path=name, content="") for name in ("first.txt", "second.txt")]
+    ui.say("One.")
+    expect(ui.button("Approve")).to_be_visible()
+    ui.show_sessions()
+    expect(ui.timeline).to_contain_text("first.txt")
+    ui.button("New chat").click()
+    ui.say("Two.")
+    expect(ui.page.get_by_role("button", name="write_file Two.")).to_be_visible()
+    expect(ui.page.get_by_role("navigation", name="Sessions").locator(".status")).to_have_count(2)
+    expect(ui.timeline).to_contain_text("first.txt")
+
+
 def test_a_failed_reply_resumes_and_a_running_one_stops(ui, provider):
     released = threading.Event()
     provider.script += [error(400, "Out of ink."), "Refilled.", lambda body: released.wait(120) and "Late."]

@@ -14,6 +14,11 @@ export function change<T>(method: string, path: string, body?: unknown) {
   return request<T>(method, path, body).finally(noteChange);
 }
 
+/** The session's latest run, if it has one. */
+export async function readRun(session: string, signal?: AbortSignal) {
+  return (await request<{ run: Run | null }>("GET", sessionPath(session), undefined, signal)).run;
+}
+
 export async function readRecords(session: string, signal: AbortSignal) {
   const records: JournalRecord[] = [];
   for (;;) {

@@ -14,6 +14,8 @@ export interface Pending {
   preview: string;
 }
 
+export type Waiting = Pending & { session: string; title: string };
+
 export type Decision = boolean | { answer: unknown };
 
 export interface Run {
@@ -23,6 +25,7 @@ export interface Run {
   error: string | null;
   pending: Pending[];
   usage: Usage;
+  records: number;
 }
 
 export interface Session {
@@ -62,6 +65,7 @@ export type JournalRecord = { at: number; rewound?: boolean; nested?: string | n
     }
   | { type: "compacted"; summary: string; usage: Usage | null }
   | { type: "run_ended"; status: string; detail: string; seconds: number }
+  | { type: "rewound" }
   | { type: "routed"; tasks: OfNode[]; skipped: string[] }
   | ({ type: "node_started" } & OfNode)
   | ({ type: "node_failed"; error: string } & OfNode)

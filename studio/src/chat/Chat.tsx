@@ -1,8 +1,8 @@
 import { History, SquarePen } from "lucide-react";
 import { useLayoutEffect, useMemo, useRef } from "react";
+import { useCatalog } from "../api/catalog";
 import { cancel, change } from "../api/sessions";
 import type { Run } from "../api/types";
-import { useCatalog } from "../editor/catalog";
 import { RunState } from "../journal/RunState";
 import { toRuns } from "../journal/steps";
 import { useJournal } from "../journal/useJournal";

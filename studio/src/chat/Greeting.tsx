@@ -1,5 +1,5 @@
 import { MessageSquare } from "lucide-react";
-import { useCatalog } from "../editor/catalog";
+import { useCatalog } from "../api/catalog";
 import { count } from "../ui/format";
 
 export function Greeting() {

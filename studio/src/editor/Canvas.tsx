@@ -9,12 +9,12 @@ import {
   type OnConnectEnd,
 } from "@xyflow/react";
 import { useMemo, type DragEvent, type FocusEvent } from "react";
+import { nodeType } from "../api/catalog";
 import { toast } from "../ui/toast";
 import { portColour } from "./card/looks";
 import { NodeCard } from "./card/NodeCard";
-import { nodeType } from "./catalog";
 import { connect, portAt, refusal } from "./connections";
-import { CARD_WIDTH, type Card, type End, type Wire } from "./document";
+import { CARD_WIDTH, endsOf, type Card, type Wire } from "./document";
 import { addNode } from "./edits";
 import { DRAG_TYPE } from "./Palette";
 import { useRun } from "./run";
@@ -32,13 +32,6 @@ const SETTINGS = {
   maxZoom: 1.6,
 };
 
-function ends({ source, sourceHandle, target, targetHandle }: Connection | Edge): [End, End] {
-  return [
-    { node: source, port: sourceHandle ?? "" },
-    { node: target, port: targetHandle ?? "" },
-  ];
-}
-
 /** Selecting and measuring are not edits. Moving is. */
 function onNodesChange(changes: NodeChangeset<Card>) {
   const before = useEditor.getState().nodes;
@@ -55,8 +48,8 @@ function onEdgesChange(changes: EdgeChangeset<Wire>) {
 }
 
 const isValidConnection = (connection: Connection | Edge) =>
-  !refusal(useEditor.getState(), ...ends(connection));
-const onConnect = (connection: Connection) => connect(...ends(connection));
+  !refusal(useEditor.getState(), ...endsOf(connection));
+const onConnect = (connection: Connection) => connect(...endsOf(connection));
 
 const explainRefusal: OnConnectEnd = (_event, { isValid, fromHandle: from, toHandle: to }) => {
   if (isValid || !from || !to || (from.nodeId === to.nodeId && from.id === to.id && from.type === to.type))
@@ -89,7 +82,7 @@ export function Canvas() {
       wires.map((edge) => ({
         ...edge,
         ariaLabel: `Edge from ${edge.source}.${edge.sourceHandle} to ${edge.target}.${edge.targetHandle}`,
-        style: { color: portColour(portAt(useEditor.getState(), ends(edge)[0], "outputs")?.type) },
+        style: { color: portColour(portAt(useEditor.getState(), endsOf(edge)[0], "outputs")?.type) },
       })),
     [wires],
   );

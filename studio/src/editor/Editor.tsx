@@ -1,11 +1,12 @@
 import { ReactFlowProvider } from "@xyflow/react";
 import { useEffect } from "react";
 import { Canvas } from "./Canvas";
+import { textOf } from "./document";
 import { Notices } from "./Notices";
 import { Palette } from "./Palette";
 import { check, useRun } from "./run";
 import { useShortcuts } from "./shortcuts";
-import { textOf, useEditor } from "./store";
+import { useEditor } from "./store";
 import { Toolbar } from "./Toolbar";
 import { Welcome } from "./Welcome";
 

@@ -1,5 +1,5 @@
-import { TriangleAlert } from "lucide-react";
-import { useEffect, useState, type ReactNode } from "react";
+import { useEffect, useState } from "react";
+import { Banner } from "../ui/Banner";
 import { choose } from "../ui/dialogs";
 import { count } from "../ui/format";
 import { report } from "../ui/toast";
@@ -10,16 +10,6 @@ import { useRun } from "./run";
 import { isDirty, useEditor, type OpenFile } from "./store";
 
 const LOOK_EVERY_MS = 1500;
-
-export function Banner({ text, children }: { text: string; children?: ReactNode }) {
-  return (
-    <div className="banner" role="alert">
-      <TriangleAlert />
-      <span>{text}</span>
-      {children}
-    </div>
-  );
-}
 
 /** What is wrong and has no node to stand on. */
 export function Notices() {

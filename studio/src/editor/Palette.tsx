@@ -1,7 +1,7 @@
 import { useReactFlow } from "@xyflow/react";
+import { useCatalog } from "../api/catalog";
 import { Picker } from "../ui/Picker";
 import { Badge, categoryRank } from "./card/looks";
-import { useCatalog } from "./catalog";
 import { CARD_WIDTH } from "./document";
 import { addNode, freePlace } from "./edits";
 
@@ -39,7 +39,7 @@ export function Palette() {
 
   return (
     <aside className="palette" aria-label="Palette">
-      <Picker label="Search nodes" choices={choices} empty="" onPick={add} dragType={DRAG_TYPE} />
+      <Picker label="Search nodes" choices={choices} onPick={add} dragType={DRAG_TYPE} />
     </aside>
   );
 }

@@ -1,8 +1,7 @@
 import { useEffect, useState } from "react";
-import { request } from "../api/client";
+import { useCatalog } from "../api/catalog";
 import { report } from "../ui/toast";
-import { useCatalog } from "./catalog";
-import { openExample, openFile } from "./files";
+import { listFiles, openExample, openFile } from "./files";
 
 const FILES_SHOWN = 9;
 
@@ -10,7 +9,7 @@ const FILES_SHOWN = 9;
 export function Welcome() {
   const examples = useCatalog((catalog) => catalog.examples);
   const [files, setFiles] = useState<string[]>([]);
-  useEffect(() => void request<string[]>("GET", "/studio/files").then(setFiles, report), []);
+  useEffect(() => void listFiles().then(setFiles, report), []);
   return (
     <div className="welcome">
       <div className="blank">

@@ -1,6 +1,6 @@
 /** Copied nodes are JSON text, so they can be pasted into another tab. */
 
-import { byId, card, freeName, toDocument, toGraph, wire, type Document } from "./document";
+import { byId, card, endsOf, freeName, toDocument, toGraph, wire, type Document, type End } from "./document";
 import { unselected } from "./edits";
 import { edit, useEditor } from "./store";
 
@@ -18,7 +18,8 @@ function read(text: string) {
   try {
     const data = JSON.parse(text) as Document & { ferrule?: number };
     const isWhole = data.nodes.every(
-      ({ id, type, inputs }) => typeof id === "string" && typeof type === "string" && Object.keys(inputs),
+      ({ id, type, inputs }) =>
+        typeof id === "string" && typeof type === "string" && inputs instanceof Object,
     );
     return data.ferrule === 1 && isWhole ? toGraph(data) : undefined;
   } catch {
@@ -47,8 +48,8 @@ export function paste(text: string) {
         selected: true,
       };
     });
-    const end = (node: string, port: string) => ({ node: names.get(node) ?? node, port });
-    const wires = copy.edges.map((e) => wire(end(e.source, e.sourceHandle), end(e.target, e.targetHandle)));
+    const renamed = ({ node, port }: End) => ({ node: names.get(node) ?? node, port });
+    const wires = copy.edges.map(endsOf).map(([from, to]) => wire(renamed(from), renamed(to)));
     return { nodes: [...unselected(nodes), ...cards], edges: [...unselected(edges), ...wires] };
   });
 }

@@ -1,5 +1,5 @@
-import { findPort, nodeType, useCatalog } from "./catalog";
-import { byId, bySource, byTarget, wire, type End, type Graph } from "./document";
+import { findPort, nodeType, useCatalog } from "../api/catalog";
+import { byId, bySource, byTarget, endsOf, isSameEnd, wire, type End, type Graph } from "./document";
 import { edit } from "./store";
 
 export function portAt({ nodes }: Graph, end: End, side: "inputs" | "outputs") {
@@ -21,11 +21,8 @@ export function refusal(graph: Graph, from: End, to: End): string {
     return `${to.node}.${to.port} takes ${input.type}, but ${from.node}.${from.port} gives ${output.type}.`;
   }
   const feeds = byTarget(graph.edges).get(to.node) ?? [];
-  if (
-    feeds.some((e) => e.targetHandle === to.port && e.source === from.node && e.sourceHandle === from.port)
-  ) {
+  if (feeds.map(endsOf).some(([source, target]) => isSameEnd(source, from) && isSameEnd(target, to)))
     return "These ports are already connected.";
-  }
   return reaches(graph, to.node, from.node) ? "That would form a cycle." : "";
 }
 
@@ -33,9 +30,7 @@ export function refusal(graph: Graph, from: End, to: End): string {
 export function connect(from: End, to: End) {
   edit((graph) => {
     const many = portAt(graph, to, "inputs")?.many;
-    const kept = graph.edges.filter(
-      (edge) => many || edge.target !== to.node || edge.targetHandle !== to.port,
-    );
+    const kept = graph.edges.filter((edge) => many || !isSameEnd(endsOf(edge)[1], to));
     return { edges: [...kept, wire(from, to)] };
   });
 }

@@ -1,7 +1,7 @@
 /** Between a workflow as the server sends it and the nodes and edges on the canvas. */
 
-import type { Edge, Node } from "@xyflow/react";
-import { findPort, nodeType } from "./catalog";
+import type { Connection, Edge, Node } from "@xyflow/react";
+import { findPort, nodeType } from "../api/catalog";
 
 export type Inputs = Record<string, unknown>;
 
@@ -39,6 +39,16 @@ export function wire(from: End, to: End, written = to.port): Wire {
   return { id: `wire-${++wires}`, ...ends, data: { written } };
 }
 
+/** The output that an edge starts at, and the input that it feeds. */
+export function endsOf({ source, sourceHandle, target, targetHandle }: Connection | Edge): [End, End] {
+  return [
+    { node: source, port: sourceHandle ?? "" },
+    { node: target, port: targetHandle ?? "" },
+  ];
+}
+
+export const isSameEnd = (a: End, b: End) => a.node === b.node && a.port === b.port;
+
 export function card(id: string, type: string, inputs: Inputs, x: number, y: number): Card {
   return { id, type: "card", data: { type, inputs }, position: { x, y }, ariaLabel: `Node ${id}` };
 }
@@ -70,7 +80,7 @@ export function toGraph({ name, description, nodes, edges }: Document): Graph {
 
 /** For files without positions: each node stands to the right of those that feed it. */
 function columnsOf(nodes: Document["nodes"], edges: Wire[]): Map<string, number> {
-  const [into, from] = [Map.groupBy(edges, (edge) => edge.target), Map.groupBy(edges, (edge) => edge.source)];
+  const [into, from] = [byTarget(edges), bySource(edges)];
   const awaited = new Map([...into].map(([id, feeds]) => [id, feeds.length]));
   const columns = new Map(nodes.filter(({ id }) => !into.has(id)).map(({ id }) => [id, 0]));
   // A Map's iterator also reaches what is added on the way.
@@ -106,12 +116,16 @@ export function freeName(base: string, taken: { has(name: string): boolean }): s
   return name;
 }
 
-/** An index that is built once for each version of a list, however many cards ask. */
-function indexed<Item extends object, Index>(build: (items: Item[]) => Index) {
-  const built = new WeakMap<Item[], Index>();
-  return (items: Item[]) => built.get(items) ?? (built.set(items, build(items)).get(items) as Index);
+/** Works its answer out once for each version of a list or graph, however many cards ask. */
+function cached<From extends object, To>(build: (from: From) => To) {
+  const built = new WeakMap<From, To>();
+  return (from: From) => {
+    if (!built.has(from)) built.set(from, build(from));
+    return built.get(from) as To;
+  };
 }
 
-export const byId = indexed((nodes: Card[]) => new Map(nodes.map((node) => [node.id, node])));
-export const byTarget = indexed((edges: Wire[]) => Map.groupBy(edges, (edge) => edge.target));
-export const bySource = indexed((edges: Wire[]) => Map.groupBy(edges, (edge) => edge.source));
+export const textOf = cached((graph: Graph) => JSON.stringify(toDocument(graph)));
+export const byId = cached((nodes: Card[]) => new Map(nodes.map((node) => [node.id, node])));
+export const byTarget = cached((edges: Wire[]) => Map.groupBy(edges, (edge) => edge.target));
+export const bySource = cached((edges: Wire[]) => Map.groupBy(edges, (edge) => edge.source));

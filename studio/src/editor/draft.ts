@@ -1,7 +1,7 @@
 /** The canvas outlives a reload, and closing the tab over unsaved work asks first. */
 
+import { useCatalog } from "../api/catalog";
 import { toast } from "../ui/toast";
-import { useCatalog } from "./catalog";
 import { forgetRun, watch } from "./run";
 import { currentDocument, isDirty, load, useEditor } from "./store";
 

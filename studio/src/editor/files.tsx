@@ -1,17 +1,18 @@
 /** Opening and saving. Nothing unsaved is replaced, and nothing on disk overwritten, without asking. */
 
 import { FileText, Sparkles } from "lucide-react";
+import { useCatalog } from "../api/catalog";
 import { ApiError, request } from "../api/client";
 import { askText, choose, show } from "../ui/dialogs";
 import { Picker } from "../ui/Picker";
 import { toast } from "../ui/toast";
-import { useCatalog } from "./catalog";
 import { EMPTY, type Document } from "./document";
 import { check, draft, forgetRun } from "./run";
 import { isDirty, load, useEditor, type OpenFile } from "./store";
 
 const named = (path: string) => new URLSearchParams({ path });
 
+export const listFiles = () => request<string[]>("GET", "/studio/files");
 export const readRevision = (path: string) =>
   request<string | null>("GET", `/studio/revision?${named(path)}`);
 
@@ -48,7 +49,7 @@ export async function openExample(id: string) {
 }
 
 export async function browse() {
-  const files = await request<string[]>("GET", "/studio/files");
+  const files = await listFiles();
   const choices = [
     ...files.map((path) => ({ id: path, label: path, group: "In this folder", icon: <FileText /> })),
     ...useCatalog.getState().examples.map(({ id, name, description }) => {
@@ -56,7 +57,7 @@ export async function browse() {
     }),
   ];
   const id = await show<string>("Open a workflow", (answer) => (
-    <Picker label="Search workflows" choices={choices} empty="" onPick={answer} />
+    <Picker label="Search workflows" choices={choices} onPick={answer} />
   ));
   if (id) await (files.includes(id) ? openFile(id) : openExample(id));
 }

@@ -1,27 +1,15 @@
-/** Checking and running the canvas, and what each node has made of the run so far. */
+/** Checking and running the canvas. */
 
 import { create } from "zustand";
 import { request } from "../api/client";
 import { follow } from "../api/events";
 import * as sessions from "../api/sessions";
-import type { Decision, Pending, Run, RunEvent } from "../api/types";
+import type { Decision, Run } from "../api/types";
 import { useLayout } from "../layout";
 import { choose } from "../ui/dialogs";
 import { report } from "../ui/toast";
+import { applyEvents, type Progress } from "./progress";
 import { currentDocument, useEditor } from "./store";
-
-export interface NodeState {
-  status: string;
-  /** More than one inside a ForEach, in the order of the items. */
-  tasks: string[];
-  /** By task. */
-  outputs: Map<string, Record<string, unknown>>;
-  seconds: number;
-  text: string;
-  note: string;
-  error: string;
-  pending: Pending[];
-}
 
 interface Problem {
   node: string;
@@ -29,25 +17,13 @@ interface Problem {
   message: string;
 }
 
-interface RunView {
+interface RunView extends Progress {
   busy: boolean;
-  run?: Run;
-  nodes: Map<string, NodeState>;
   problems: Problem[];
 }
 
 export const useRun = create<RunView>(() => ({ busy: false, nodes: new Map(), problems: [] }));
 
-const FRESH: NodeState = {
-  status: "",
-  tasks: [],
-  outputs: new Map(),
-  seconds: 0,
-  text: "",
-  note: "",
-  error: "",
-  pending: [],
-};
 const acknowledged = new Set<string>();
 let watching = new AbortController();
 let cursor = { id: "" };
@@ -95,25 +71,23 @@ export async function watch() {
   const { signal } = (watching = new AbortController());
   useRun.setState({ busy: true });
   try {
-    await follow(session, cursor, signal, (events) => useRun.setState((view) => applyAll(view, events)));
+    await follow(session, cursor, signal, (events) => useRun.setState((view) => applyEvents(view, events)));
   } catch (error) {
     if (signal.aborted) return;
     if (cursor.id) report(error); // Otherwise it is the run from before a reload, which has been deleted.
     forgetRun();
   }
   useRun.setState({ busy: false });
-  ownChange = sessions.useChanges.getState().count + 1;
   sessions.noteChange();
 }
 
-// A stopped run may be resumed or cancelled from the sessions view too.
-let ownChange = 0;
-sessions.useChanges.subscribe(async ({ count }) => {
+// A stopped run goes on when it is resumed, from the canvas or from the sessions view.
+sessions.useChanges.subscribe(async () => {
   const { busy, run } = useRun.getState();
-  if (busy || !run || run.status === "completed" || count === ownChange) return;
-  const now = await request<{ run: Run }>("GET", sessions.sessionPath(run.session)).catch(() => undefined);
-  if (now && JSON.stringify({ type: "result", ...now.run }) !== JSON.stringify(useRun.getState().run))
-    await watch();
+  if (busy || !run || run.status === "completed") return;
+  const now = await sessions.readRun(run.session).catch(() => run);
+  const hasMoved = now?.records !== run.records || now.status !== run.status || now.error !== run.error;
+  if (hasMoved && useRun.getState().run === run) await watch();
 });
 
 export function forgetRun() {
@@ -131,63 +105,4 @@ export async function decide(id: string, decision: Decision) {
 export async function stop() {
   const session = useLayout.getState().canvas;
   if (session) await sessions.cancel(session);
-}
-
-function applyAll(view: RunView, events: RunEvent[]): RunView {
-  const nodes = new Map(view.nodes);
-  const update = (id: string, change: (state: NodeState) => Partial<NodeState>) => {
-    const state = nodes.get(id) ?? FRESH;
-    nodes.set(id, { ...state, ...change(state) });
-  };
-  let run = view.run;
-  for (const event of events) {
-    switch (event.type) {
-      case "routed":
-        for (const [node, planned] of Map.groupBy(event.tasks, ({ node }) => node)) {
-          update(node, () => ({ tasks: planned.map(({ task }) => task), outputs: new Map() }));
-        }
-        for (const node of event.skipped) update(node, () => ({ status: "skipped" }));
-        break;
-      case "node_started":
-        update(event.node, () => ({ status: "running", error: "", pending: [] }));
-        break;
-      case "node_paused":
-        update(event.node, () => ({ status: "paused" }));
-        break;
-      case "node_failed":
-        update(event.node, () => ({ status: "failed", error: event.error }));
-        break;
-      case "node_finished":
-        update(event.node, ({ status, tasks, outputs, seconds }) => ({
-          // Filled in place, since a copy for each of many items would cost their square.
-          outputs: outputs.set(event.task, event.update),
-          status: event.denied ? "denied" : outputs.size < tasks.length ? status : "completed",
-          seconds: Math.max(seconds, event.seconds),
-          pending: [],
-        }));
-        break;
-      case "nested":
-        update(event.source, (state) => overheard(state, event.event));
-        break;
-      case "result":
-        run = event;
-        for (const [id, { status }] of nodes) {
-          // A question's id starts with its task's name: the node's, and then # or / and more.
-          const pending = event.pending.filter((question) => question.id.split(/[#/]/)[0] === id);
-          const isCut = status === "running" || (status === "paused" && !pending.length);
-          if (isCut || status === "paused")
-            update(id, () => ({ pending, status: isCut ? "cancelled" : status }));
-        }
-    }
-  }
-  return { ...view, nodes, run };
-}
-
-/** What an Agent node's own run says. The texts of several items at once would be a jumble. */
-function overheard({ text, tasks }: NodeState, event: RunEvent): Partial<NodeState> {
-  if (event.type === "notice") return { note: event.text };
-  if (tasks.length > 1) return {};
-  if (event.type === "text_delta") return { text: text + event.text };
-  if (event.type === "reply_rejected") return { text: "" };
-  return event.type === "call_started" ? { text: `${text}\n\nCalling \`${event.name}\`\n\n` } : {};
 }

@@ -1,7 +1,7 @@
 /** The workflow being edited, and its history. */
 
 import { create } from "zustand";
-import { EMPTY, toDocument, toGraph, type Document, type Graph } from "./document";
+import { EMPTY, textOf, toDocument, toGraph, type Document, type Graph } from "./document";
 
 const MAX_UNDO = 200;
 
@@ -25,7 +25,7 @@ interface Editor extends Graph {
 }
 
 export const useEditor = create<Editor>(() => ({
-  ...{ name: "", description: "", nodes: [], edges: [] },
+  ...toGraph(EMPTY),
   past: [],
   future: [],
   lastEdit: "",
@@ -35,12 +35,6 @@ export const useEditor = create<Editor>(() => ({
 }));
 
 const graphOf = ({ name, description, nodes, edges }: Graph): Graph => ({ name, description, nodes, edges });
-const texts = new WeakMap<Graph, string>();
-
-export function textOf(graph: Graph): string {
-  return texts.get(graph) ?? (texts.set(graph, JSON.stringify(toDocument(graph))).get(graph) as string);
-}
-
 export const currentDocument = () => toDocument(useEditor.getState());
 export const isDirty = (editor = useEditor.getState()) => textOf(editor) !== editor.saved;
 

@@ -1,9 +1,11 @@
 import { Hand } from "lucide-react";
 import { useState } from "react";
 import type { Decision, Pending } from "../api/types";
-import { Code } from "../ui/Code";
 import { asText, revealed } from "../ui/format";
 import { report } from "../ui/toast";
+
+/** Any of the notes that stand where a text, a diff or one of its lines was shortened. */
+const CLIPPED = /\[[^\]\n]{0,40}clipped/;
 
 interface Props {
   pending: Pending;
@@ -32,11 +34,11 @@ export function Approval({ pending: { id, name, args, reason, preview }, onDecid
         {title}
       </h3>
       {reason === "unknown_outcome" && <p>It was interrupted, and may already have taken effect.</p>}
-      {preview && <Preview text={revealed(preview)} />}
+      {preview && <Whole text={preview} />}
       {hasArgs && (
-        <details open={!preview}>
+        <details open={!preview || CLIPPED.test(preview)}>
           <summary className="muted">Arguments</summary>
-          <Code value={revealed(asText(args))} />
+          <Whole text={asText(args)} />
         </details>
       )}
       {reason === "input" && (
@@ -60,18 +62,20 @@ export function Approval({ pending: { id, name, args, reason, preview }, onDecid
   );
 }
 
-/** Whole, however long: nothing that is being approved hides behind a button. */
-function Preview({ text }: { text: string }) {
+/** However long it is: nothing that is being approved hides behind a button. */
+function Whole({ text }: { text: string }) {
   const isDiff = /^@@ -\d/m.test(text);
   const look = (line: string) => (isDiff ? { "+": "added", "-": "removed" }[line.charAt(0)] : undefined);
   return (
     <div className="code">
       <pre>
-        {text.split(/(?<=\n)/).map((line, index) => (
-          <span key={index} className={look(line)}>
-            {line}
-          </span>
-        ))}
+        {revealed(text)
+          .split(/(?<=\n)/)
+          .map((line, index) => (
+            <span key={index} className={look(line)}>
+              {line}
+            </span>
+          ))}
       </pre>
     </div>
   );

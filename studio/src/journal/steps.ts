@@ -32,14 +32,14 @@ export function toRuns(records: JournalRecord[]): RunSteps[] {
   const runs: RunSteps[] = [];
   const open = new Map<string, Step>();
   let model = "Model";
-  records.forEach((record, index) => {
-    if (record.rewound) return;
+  for (const [index, record] of records.entries()) {
+    if (record.rewound) continue;
     if (record.type === "run_started" || record.type === "graph_started") {
       runs.push({ at: record.at, status: "", detail: "", seconds: 0, steps: [] });
       open.clear();
     }
     const run = runs.at(-1);
-    if (!run) return;
+    if (!run) continue;
     const number = index + 1;
     const add = (step: Omit<Step, "key" | "number">) => {
       const added = { ...step, key: `${number}.${run.steps.length}`, number };
@@ -52,69 +52,71 @@ export function toRuns(records: JournalRecord[]): RunSteps[] {
     };
     if ("task" in record && !open.has(record.task))
       open.set(record.task, add({ kind: "node", title: record.task }));
-    if ((record.type as string) !== "rewound") run.status = run.detail = "";
+    if (record.type !== "rewound") run.status = run.detail = "";
 
     switch (record.type) {
       case "run_started":
-        for (const { role, content } of record.messages) {
-          add({
-            kind: role === "user" ? "prompt" : "note",
-            title: role === "user" ? "Prompt" : role,
-            text: content,
-          });
-        }
-        return;
+        for (const { role, content: text } of record.messages)
+          add(
+            role === "user" ? { kind: "prompt", title: "Prompt", text } : { kind: "note", title: role, text },
+          );
+        break;
       case "graph_started":
-        return add({ kind: "note", title: `Started ${record.name || record.kind}` });
+        add({ kind: "note", title: `Started ${record.name || record.kind}` });
+        break;
       case "configured":
-        return (model = record.model);
+        model = record.model;
+        break;
       case "model_replied": {
         const { content: text, reasoning, usage, tool_calls, finish } = record.message;
         add({ kind: "reply", title: model, text, reasoning, usage, seconds: record.seconds });
         if (finish === "length")
           add({ kind: "note", title: "The reply stopped at the model's output limit." });
         for (const { id, name, args } of tool_calls) open.set(id, add({ kind: "call", title: name, args }));
-        return;
+        break;
       }
       case "reply_rejected":
-        return add({ kind: "note", title: "The reply was rejected.", text: record.feedback });
+        add({ kind: "note", title: "The reply was rejected.", text: record.feedback });
+        break;
       case "compacted":
-        return add({
-          kind: "note",
-          title: "The history was shortened.",
-          text: record.summary,
-          usage: record.usage,
-        });
+        add({ kind: "note", title: "The history was shortened.", text: record.summary, usage: record.usage });
+        break;
       case "approval_asked":
-        return update(record.call_id, { status: "paused" });
+        update(record.call_id, { status: "paused" });
+        break;
       case "decided":
-        return update(record.call_id, { status: record.approved ? "running" : "denied" });
+        update(record.call_id, { status: record.approved ? "running" : "denied" });
+        break;
       case "call_started":
-        return update(record.call_id, { status: "running", args: record.args });
+        update(record.call_id, { status: "running", args: record.args });
+        break;
       case "call_finished": {
         const { tool_call_id: id, content, is_error } = record.message;
         const status = open.get(id)?.status === "denied" ? "denied" : is_error ? "failed" : "completed";
-        return update(id, { status, result: content, seconds: record.seconds, usage: record.usage });
+        update(id, { status, result: content, seconds: record.seconds, usage: record.usage });
+        break;
       }
       case "node_started":
-        return update(record.task, { status: "running" });
+        update(record.task, { status: "running" });
+        break;
       case "node_paused":
-        return update(record.task, { status: "paused" });
+        update(record.task, { status: "paused" });
+        break;
       case "node_failed":
-        return update(record.task, { status: "failed", result: record.error });
+        update(record.task, { status: "failed", result: record.error });
+        break;
       case "node_finished": {
         const { update: result, seconds, usage, denied } = record;
-        return update(record.task, { status: denied ? "denied" : "completed", result, seconds, usage });
+        update(record.task, { status: denied ? "denied" : "completed", result, seconds, usage });
+        break;
       }
       case "run_ended":
         for (const step of open.values()) if (step.status === "running") step.status = "unfinished";
-        return Object.assign(run, {
-          status: record.status,
-          detail: record.detail,
-          seconds: run.seconds + record.seconds,
-        });
+        run.status = record.status;
+        run.detail = record.detail;
+        run.seconds += record.seconds;
     }
-  });
+  }
   return runs;
 }
 

@@ -1,7 +1,7 @@
 import { useEffect, useState } from "react";
-import { ApiError, request } from "../api/client";
+import { ApiError } from "../api/client";
 import { follow } from "../api/events";
-import { noteChange, readRecords, sessionPath, useChanges } from "../api/sessions";
+import { noteChange, readRecords, readRun, useChanges } from "../api/sessions";
 import type { JournalRecord, Run, RunEvent } from "../api/types";
 import { messageOf } from "../ui/toast";
 
@@ -43,7 +43,7 @@ export function useJournal(session: string): Journal {
   useEffect(() => {
     const stop = new AbortController();
     async function read() {
-      const { run } = await request<{ run: Run | null }>("GET", sessionPath(session), undefined, stop.signal);
+      const run = await readRun(session, stop.signal);
       const records = await readRecords(session, stop.signal);
       setJournal({ session, records, run, ...QUIET });
       // An unfinished run may be going on in another process. A nested one is told of by the run around it.

@@ -1,6 +1,6 @@
 import { History } from "lucide-react";
 import { useState } from "react";
-import type { Pending, Session } from "../api/types";
+import type { Session, Waiting } from "../api/types";
 import { usePolled } from "../api/usePolled";
 import { showTimeline, useLayout } from "../layout";
 import { moment } from "../ui/format";
@@ -10,12 +10,14 @@ import { Timeline } from "./Timeline";
 const MAX_LISTED = 1000;
 const LISTED_AT_FIRST = 100;
 
-export type Waiting = Pending & { session: string; title: string };
-
 export function Sessions({ waiting }: { waiting: Waiting[] }) {
   const [limit, setLimit] = useState(LISTED_AT_FIRST);
   const sessions = usePolled<Session[]>(`/v1/sessions?limit=${limit}`);
-  const chosen = useLayout((layout) => layout.timeline) || sessions?.[0]?.id;
+  // Until one is picked, the latest is shown. It then stays, so that no Approve button is swapped for another.
+  const [kept, setKept] = useState<string>();
+  const usual = (sessions?.find(({ id }) => id === kept) ?? sessions?.[0])?.id;
+  if (usual !== kept) setKept(usual);
+  const chosen = useLayout((layout) => layout.timeline) || usual;
   return (
     <div className="sessions">
       <nav aria-label="Sessions">

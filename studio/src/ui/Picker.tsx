@@ -13,7 +13,8 @@ export interface Choice {
 interface Props {
   label: string;
   choices: Choice[];
-  empty: string;
+  /** Shown where there are no choices at all. */
+  empty?: string;
   onPick: (id: string) => void;
   /** Makes the choices draggable, with their id as data of this type. */
   dragType?: string;

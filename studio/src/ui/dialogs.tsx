@@ -5,18 +5,23 @@ import { Modal } from "./Modal";
 
 const useDialog = create<{ content: ReactNode; serial: number }>(() => ({ content: null, serial: 0 }));
 
+/** Closes the dialog that is open, whose caller would otherwise wait for ever. */
+let dismiss: (() => void) | undefined;
+
 export function DialogHost() {
   const { content, serial } = useDialog();
   return <Fragment key={serial}>{content}</Fragment>;
 }
 
-/** Shows a dialog until it gives an answer. Closing it gives none. */
+/** Shows a dialog until it gives an answer. Closing it, or showing another, gives none. */
 export function show<T>(title: string, body: (answer: (value?: T) => void) => ReactNode) {
+  dismiss?.();
   return new Promise<T | undefined>((resolve) => {
     const answer = (value?: T) => {
       useDialog.setState({ content: null });
       resolve(value);
     };
+    dismiss = answer;
     const content = (
       <Modal title={title} onClose={() => answer()}>
         {body(answer)}

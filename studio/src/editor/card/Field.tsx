@@ -1,6 +1,6 @@
 import { useState } from "react";
+import type { Port } from "../../api/catalog";
 import { asText } from "../../ui/format";
-import type { Port } from "../catalog";
 import { fromText, notationOf, toText, type Notation } from "./values";
 
 export interface FieldProps {

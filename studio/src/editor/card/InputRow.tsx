@@ -1,4 +1,4 @@
-import type { Port } from "../catalog";
+import type { Port } from "../../api/catalog";
 import type { Card, Wire } from "../document";
 import { setInput } from "../edits";
 import { endEdit } from "../store";

@@ -1,6 +1,6 @@
 import { useId, useState } from "react";
+import { useCatalog } from "../../api/catalog";
 import { request } from "../../api/client";
-import { useCatalog } from "../catalog";
 import { Select, type FieldProps } from "./Field";
 import { toText } from "./values";
 

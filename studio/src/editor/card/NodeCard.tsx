@@ -1,10 +1,10 @@
 import { useUpdateNodeInternals, type NodeProps } from "@xyflow/react";
 import { memo, useEffect, useRef, useState } from "react";
 import { useShallow } from "zustand/react/shallow";
+import { findPort, nodeType, unknownPort, type Port } from "../../api/catalog";
 import { askText } from "../../ui/dialogs";
 import { duration } from "../../ui/format";
 import { Status } from "../../ui/Status";
-import { findPort, nodeType, unknownPort, type Port } from "../catalog";
 import { byId, bySource, byTarget, type Card } from "../document";
 import { renameNode } from "../edits";
 import { useRun } from "../run";

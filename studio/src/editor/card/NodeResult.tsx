@@ -1,9 +1,10 @@
 import { useLayoutEffect, useRef } from "react";
+import type { NodeType } from "../../api/catalog";
 import { Approval } from "../../journal/Approval";
 import { Code } from "../../ui/Code";
 import { Markdown } from "../../ui/Markdown";
-import type { NodeType } from "../catalog";
-import { decide, type NodeState } from "../run";
+import type { NodeState } from "../progress";
+import { decide } from "../run";
 import { shownOutputs } from "./looks";
 
 interface Props {

@@ -1,9 +1,9 @@
 import { Handle, Position, useConnection } from "@xyflow/react";
+import { nodeType, type Port } from "../../api/catalog";
 import { show } from "../../ui/dialogs";
 import { Picker, type Choice } from "../../ui/Picker";
-import { nodeType, type Port } from "../catalog";
 import { connect, refusal } from "../connections";
-import type { End } from "../document";
+import { endsOf, isSameEnd, type End } from "../document";
 import { removeEdges } from "../edits";
 import { useEditor } from "../store";
 import { Badge, portColour } from "./looks";
@@ -52,16 +52,11 @@ const ordered = (side: Props["side"], here: End, there: End): [End, End] =>
 async function offerConnections(side: Props["side"], here: End) {
   const graph = useEditor.getState();
   const actions: (Choice & { act: () => void })[] = [];
-  for (const { id, source, sourceHandle, target, targetHandle } of graph.edges) {
-    const [near, far] = ordered(
-      side,
-      { node: source, port: sourceHandle },
-      { node: target, port: targetHandle },
-    );
-    if (near.node === here.node && near.port === here.port) {
-      const label = `Disconnect ${far.node}.${far.port}`;
-      actions.push({ id, label, group: "Connected", act: () => removeEdges([id]) });
-    }
+  for (const edge of graph.edges) {
+    const [near, far] = ordered(side, ...endsOf(edge));
+    if (!isSameEnd(near, here)) continue;
+    const label = `Disconnect ${far.node}.${far.port}`;
+    actions.push({ id: edge.id, label, group: "Connected", act: () => removeEdges([edge.id]) });
   }
   for (const node of graph.nodes) {
     const type = nodeType(node.data.type);

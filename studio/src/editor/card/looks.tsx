@@ -1,7 +1,7 @@
 /** How the built-in nodes are best drawn. A node that is not named here gets the plain treatment. */
 
 import { Blocks, Bot, Braces, Eye, ListTree, Split, TextCursorInput, Wrench } from "lucide-react";
-import type { NodeType, Port } from "../catalog";
+import type { NodeType, Port } from "../../api/catalog";
 import type { Inputs } from "../document";
 
 const CATEGORIES = new Map([

@@ -1,7 +1,7 @@
 /** Between an input's value and the text in its field. Text that does not parse is kept, for the check to name. */
 
+import type { Port } from "../../api/catalog";
 import { asText } from "../../ui/format";
-import type { Port } from "../catalog";
 
 export type Notation = "text" | "lines" | "json";
 

@@ -1,3 +1,5 @@
+/** What the server says there is to draw: node types, providers, examples and the chat's agent. */
+
 import { create } from "zustand";
 
 export interface Port {
