@@ -15,7 +15,7 @@ FILES = {
     "irrelevance": "irrelevance",
 }
 # Positions in each category's fixed order. The two samples share no case.
-SAMPLES = {"test": slice(60, 100), "tune": slice(0, 20)}
+SAMPLES = {"test": slice(60, 100), "tune": slice(0, 40)}
 _TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
 

@@ -25,7 +25,7 @@ from ferrule.events import ignore
 from ferrule.messages import to_messages
 from ferrule.models import Local, Request
 from ferrule.models.local import process
-from ferrule.models.local.prompted import CARD_FORMAT, CARD_TASK
+from ferrule.models.local.drafting import CARD_FORMAT, CARD_TASK
 from ferrule.models.local.weights import FALLBACK, cache_folder
 from ferrule.tools.schema import compile_schema
 from ferrule.tools.toolkit import as_tool

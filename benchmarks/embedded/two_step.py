@@ -111,6 +111,12 @@ _TUNE = [
     (WEATHER, "Check the temperature in Leeds and give it to me in Fahrenheit.", 51.8),
     (SHOP, "What does a chair cost in euros?", 29),
     (BOOKS, "Look up Emma's ISBN, then see how many we have.", 17),
+    (SUMS, "Multiply 8 by 14, and multiply that by 5.", 560),
+    (SUMS, "What is 96 over 6, plus 13?", 29),
+    (SUMS, "Six friends share a bill of 78 plus a tip of 12. What does each pay?", 15),
+    (BOOKS, "Do we have Emma in stock, and how many?", 17),
+    (WEATHER, "What is the weather like where parcel P12 is?", 23),
+    (SHOP, "I need 5 kettles. What will that come to?", 130),
 ]
 
 

@@ -112,13 +112,14 @@ class Engine:
         )
 
     async def prepare(self, turns: Turns, **options: Any) -> None:
-        """Have the engine hold what comes before the first user message, from disk if it was saved."""
+        """Have the engine hold what comes before the first user message."""
         opening = [turn for turn in turns[:1] if turn["role"] == "system"]
         marker = "\ue000"
         prompt = await self.render([*opening, {"role": "user", "content": marker}], **options)
-        await self._recall(prompt.partition(marker)[0])
+        await self.recall(prompt.partition(marker)[0])
 
-    async def _recall(self, prefix: str) -> None:
+    async def recall(self, prefix: str) -> None:
+        """Read `prefix` from disk, or compute it and save it there. It must hold no user's message."""
         process = self.process
         if process.prefix_folder is None or len(prefix) < prefixes.MIN_CHARACTERS:
             return
@@ -146,12 +147,15 @@ class Engine:
             settled = in_thread(prefixes.settle, draft, file if whole else None)
         await settled
 
-    async def chance_of(self, start: str, prompt: str) -> float:
-        """The probability that the token after `prompt` begins with `start`."""
+    async def chances(self, prompt: str, *starts: str) -> list[float]:
+        """For each of `starts`, the probability that the token after `prompt` begins with it."""
         reply = await self.post("/completion", prompt=prompt, n_predict=1, n_probs=10, temperature=0)
         self.count(reply["timings"], output=False)
         rows = [row for token in reply.get("completion_probabilities", ()) for row in token["top_logprobs"]]
-        return sum(math.exp(row["logprob"]) for row in rows if row["token"].startswith(start))
+        return [
+            sum(math.exp(row["logprob"]) for row in rows if row["token"].startswith(start))
+            for start in starts
+        ]
 
     async def complete(self, prompt: str, emit: Emit, **options: Any) -> str:
         pieces: list[str] = []

@@ -12,6 +12,7 @@ from ferrule.protocols import ToolSpec
 from ferrule.tools.schema import Schema, map_schema
 
 MAX_CALLS = 8
+SHORT_LIST = 4
 START = "%llguidance {}\nstart: "
 
 _SHAPE = {
@@ -31,7 +32,7 @@ _OPTIONS = {
 }
 
 
-def _json(schema: dict[str, Any], keywords: set[str]) -> str:
+def _json(schema: dict[str, Any], keywords: set[str], short_lists: bool = False) -> str:
     def reduced(node: Schema) -> Schema:
         kept = {key: value for key, value in node.items() if key in keywords}
         if fields := kept.get("properties"):
@@ -40,6 +41,8 @@ def _json(schema: dict[str, Any], keywords: set[str]) -> str:
                 name: {} for name in kept.get("required", ()) if name not in fields
             }
             kept.setdefault("additionalProperties", False)
+        if short_lists and kept.get("type") == "array":
+            kept["maxItems"] = max(min(kept.get("maxItems", SHORT_LIST), SHORT_LIST), kept.get("minItems", 0))
         return kept
 
     return "%json " + json.dumps({**map_schema(schema, reduced), "x-guidance": _OPTIONS})
@@ -53,7 +56,7 @@ def for_value(schema: Schema) -> Iterator[str]:
     return (START + _json(schema, keywords) for keywords in _LEVELS)
 
 
-def for_calls(tools: Sequence[ToolSpec], *, single: bool) -> Iterator[str]:
+def for_calls(tools: Sequence[ToolSpec], *, single: bool, short_lists: bool = False) -> Iterator[str]:
     """The rest of a list of calls whose text so far is `[{"name":`."""
     more = "" if single else f' (", {{\\"name\\":" call){{0,{MAX_CALLS - 1}}} "]"'
     for keywords in _LEVELS:
@@ -63,5 +66,8 @@ def for_calls(tools: Sequence[ToolSpec], *, single: bool) -> Iterator[str]:
             if schema.get("properties") == {}:
                 schema.setdefault("additionalProperties", False)
             opening = _text(f' {_text(tool.name)}, "arguments": ')
-            lines += [f'call{n}: {opening} arguments{n} "}}"', f"arguments{n}: {_json(schema, keywords)}"]
+            lines += [
+                f'call{n}: {opening} arguments{n} "}}"',
+                f"arguments{n}: {_json(schema, keywords, short_lists)}",
+            ]
         yield "\n".join(lines)

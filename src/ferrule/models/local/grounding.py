@@ -10,14 +10,31 @@ from ferrule.protocols import ToolSpec
 from ferrule.tools.schema import Schema
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_SCALES = {
+    "k": 1e3,
+    "thousand": 1e3,
+    "万": 1e4,
+    "m": 1e6,
+    "million": 1e6,
+    "亿": 1e8,
+    "bn": 1e9,
+    "billion": 1e9,
+}
+_SCALED = re.compile(rf"({_NUMBER.pattern}) ?({'|'.join(_SCALES)})(?![a-z])")
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+_WORD = re.compile(r"[\u3040-\u9fff]|\d+|[^\W\d_\u3040-\u9fff]+")
 _SPELLED = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 # A stem this long makes "monthly" meet "months".
 _STEM = 4
 _NON_LATIN = re.compile(r"[^\W\x00-\u024f\u1e00-\u1eff]+(?: [^\W\x00-\u024f\u1e00-\u1eff]+)*")
 # Unlike a ticker, a code or a path.
 _ENGLISH = re.compile(r"[A-Za-z][a-z']+(?:,? [A-Za-z][a-z']+)*")
+_RESULT = r"(?:that|it|the (?:result|answer|total|sum|difference|product|quotient))"
+_BACK_REFERENCE = re.compile(
+    rf"\b{_RESULT} (?:by|to|from) -?\d|\d (?:by|to|from) {_RESULT}\b|结果", re.IGNORECASE
+)
+_FILLERS = {"a", "an", "and", "at", "by", "for", "from", "in", "is", "of", "on", "the", "to", "with"}
+_LOOK_UP_VERBS = {"fetch", "find", "get", "list", "locate", "look", "lookup", "read", "retrieve", "search"}
 MAX_QUOTED_REQUEST = 300
 MAX_QUOTE = 24
 
@@ -27,12 +44,21 @@ def stems(text: str) -> set[str]:
     return {word[:_STEM] for word in _WORD.findall(spaced.lower())}
 
 
+def _spelled_numbers(text: str) -> list[float]:
+    return [float(_SPELLED.index(word)) for word in _WORD.findall(text.lower()) if word in _SPELLED]
+
+
+def refers_to_result(request: str) -> bool:
+    return bool(_BACK_REFERENCE.search(request))
+
+
 class Evidence:
     def __init__(self, text: str) -> None:
         self._stems = stems(text)
         self._numbers = Counter(map(float, _NUMBER.findall(text)))
         self._numbers |= Counter(map(float, _NUMBER.findall(text.replace(",", ""))))
-        self._numbers.update(_SPELLED.index(word) for word in _WORD.findall(text.lower()) if word in _SPELLED)
+        self._numbers.update(_spelled_numbers(text))
+        self._numbers.update(round(float(n) * _SCALES[unit], 3) for n, unit in _SCALED.findall(text.lower()))
 
     def mentions(self, number: float) -> int:
         # A percentage may be passed as a fraction.
@@ -44,16 +70,17 @@ class Evidence:
         if isinstance(value, int | float):
             return self.mentions(value) > 0
         if isinstance(value, str):
-            return bool(stems(value) & self._stems)
+            return bool((stems(value) - _FILLERS or stems(value)) & self._stems)
         if isinstance(value, dict):
             value = list(value.values())
-        return isinstance(value, list) and any(map(self.supports, value))
+        return isinstance(value, list) and 2 * sum(map(self.supports, value)) >= len(value) > 0
 
-    def inventions(self, call: ToolCall, tools: Sequence[ToolSpec]) -> int:
-        schema = next((tool.parameters for tool in tools if tool.name == call["name"]), {})
-        return sum(
-            not (_is_choice(schema, name) or self.supports(value)) for name, value in call["args"].items()
-        )
+    def inventions(self, arguments: dict[str, Any], schema: Schema) -> list[str]:
+        return [
+            name
+            for name, value in arguments.items()
+            if not (_is_choice(schema, name) or self.supports(value))
+        ]
 
     def without_inventions(self, arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
         """Leave out the optional arguments that have no support, so that the tool's defaults apply."""
@@ -69,13 +96,17 @@ class Evidence:
 class Unserved:
     """The words and numbers of a request that the calls made so far do not account for."""
 
-    def __init__(self, request: str, served: str) -> None:
+    def __init__(self, request: str, tools: Sequence[ToolSpec], calls: Sequence[ToolCall]) -> None:
+        values = " ".join(str(call["args"]) for call in calls)
+        served = " ".join([values, *(f"{tool.name} {tool.description}" for tool in tools)])
         # The first word is the verb that the first call served, whichever tool that was.
         rest = request.strip().partition(" ")[2]
         self.stems = {stem for stem in stems(rest) - stems(served) if len(stem) > 2}
-        used = Evidence(served)
+        used = Evidence(values)
         numbers = map(float, _NUMBER.findall(request.replace(",", "")))
         self.numbers = {n for n in numbers if not (used.mentions(n) or used.mentions(round(n / 100, 9)))}
+        self.spelled_numbers = {n for n in _spelled_numbers(request) if n > 2 and not used.mentions(n)}
+        """One and two are seldom values, as in "add two numbers"."""
 
 
 def _is_choice(schema: Schema, name: str) -> bool:
@@ -84,10 +115,42 @@ def _is_choice(schema: Schema, name: str) -> bool:
     return isinstance(field, dict) and ("enum" in field or "const" in field)
 
 
+def is_named(tool: ToolSpec, request: str) -> bool:
+    """Whether the request holds most of the words of the tool's name."""
+    words = stems(tool.name) - _FILLERS - {verb[:_STEM] for verb in (*_LOOK_UP_VERBS, "calculate")}
+    return 2 * len(words & stems(request)) > len(words)
+
+
+def changes_things(tool: ToolSpec) -> bool:
+    """Such a tool is called only as the model itself chose to."""
+    return bool({"write", "execute"} & {*getattr(tool, "effects", ())})
+
+
+def looks_up(tool: ToolSpec) -> bool:
+    """Whether it is declared or named so, and may therefore be called though the model did not choose it."""
+    words = re.findall("[A-Z]?[a-z]+", tool.name.rpartition(".")[2])
+    return getattr(tool, "read_only", False) or bool(words and words[0].lower() in _LOOK_UP_VERBS)
+
+
+def yields(tool: ToolSpec, parameter: str) -> bool:
+    """Whether `tool` speaks of `parameter` without taking it, as a tool that looks it up would."""
+    wanted = {stem for stem in stems(parameter) if len(stem) > 1}
+    taken = tool.parameters.get("properties", {})
+    return bool(wanted) and parameter not in taken and wanted <= stems(f"{tool.name} {tool.description}")
+
+
 class _Spec(NamedTuple):
     name: str
     description: str
     parameters: Schema
+
+
+def held_to(tool: ToolSpec, choices: dict[str, list[Any]]) -> ToolSpec:
+    """The tool again, with only these values allowed for these parameters."""
+    fields = dict(tool.parameters.get("properties", {}))
+    for name, values in choices.items():
+        fields[name] = {**(fields[name] if isinstance(fields.get(name), dict) else {}), "enum": values}
+    return _Spec(tool.name, tool.description, {**tool.parameters, "properties": fields})
 
 
 def untranslated(calls: list[ToolCall], tools: Sequence[ToolSpec], request: str) -> list[ToolSpec]:
@@ -102,9 +165,8 @@ def untranslated(calls: list[ToolCall], tools: Sequence[ToolSpec], request: str)
     asked = Evidence(request)
     stricter: dict[str, ToolSpec] = {}
     for tool in tools:
-        fields = tool.parameters.get("properties", {})
         translated = {
-            name: {"enum": sorted(quotes - {""})}
+            name: sorted(quotes - {""})
             for call in calls
             if call["name"] == tool.name and quotes and _NON_LATIN.search(tool.description)
             for name, value in call["args"].items()
@@ -112,6 +174,5 @@ def untranslated(calls: list[ToolCall], tools: Sequence[ToolSpec], request: str)
             if name in tool.parameters.get("required", ()) and not _is_choice(tool.parameters, name)
         }
         if translated:
-            parameters = {**tool.parameters, "properties": fields | translated}
-            stricter[tool.name] = _Spec(tool.name, tool.description, parameters)
+            stricter[tool.name] = held_to(tool, translated)
     return [stricter.get(tool.name, tool) for tool in tools] if stricter else []

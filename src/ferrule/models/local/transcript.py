@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolCall, ToolMessage
 from ferrule.models.local.engine import Turns
 
+_ASK_FOR_ANSWER = "Answer me briefly, with the values that were returned."
+
 
 @dataclass
 class Exchange:
@@ -63,7 +65,7 @@ class Transcript:
         for exchange in (*self.earlier, self.current):
             text = exchange.request
             if exchange.steps:
-                text += f"\n\nTool results:\n{exchange.results}\n\nUsing these results, reply to me briefly."
+                text += f"\n\nTool results:\n{exchange.results}\n\n{_ASK_FOR_ANSWER}"
             turns.append({"role": "user", "content": text})
             turns.append({"role": "assistant", "content": exchange.answer or "(no answer)"})
         return turns[:-1]

@@ -1,17 +1,21 @@
 """The two things that a grammar makes any model write: a list of calls, and an answer."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from ferrule.codecs.calls import CUT_OFF, failed_call
 from ferrule.codecs.wire import new_id
-from ferrule.events import Emit, ignore
+from ferrule.events import Emit, Event, TextDelta, ignore
 from ferrule.messages import AIMessage, ToolCall
 from ferrule.models.local import grammar
 from ferrule.models.local.engine import Engine
 from ferrule.protocols import Request, ToolSpec
 
 _CALLS_OPENING = '<tool_call>[{"name":'
+_LOOP = re.compile(r"(.{4,}?)\1{2,}")
+_LOOP_WINDOW, _LOOP_CHARS = 1200, 100
 
 
 async def write_answer(engine: Engine, prompt: str, request: Request, emit: Emit) -> AIMessage:
@@ -28,7 +32,18 @@ async def write_calls(
     """At least one call."""
     prompt += _CALLS_OPENING
     rules = await _strictest(engine, prompt, grammar.for_calls(tools, single=single))
-    text = '{"name":' + await engine.complete(prompt, ignore, grammar=rules, temperature=0)
+    try:
+        text = await engine.complete(prompt, _LoopWatch(prompt), grammar=rules, temperature=0)
+    except _Looping as looping:
+        if whole := [call for call in _read_calls(engine, looping.text, tools) if "error" not in call]:
+            return whole
+        rules = await _strictest(engine, prompt, grammar.for_calls(tools, single=single, short_lists=True))
+        text = await engine.complete(prompt, ignore, grammar=rules, temperature=0)
+    return _read_calls(engine, text, tools)
+
+
+def _read_calls(engine: Engine, text: str, tools: Sequence[ToolSpec]) -> list[ToolCall]:
+    text = '{"name":' + text
     calls: list[ToolCall] = []
     while text.startswith("{"):
         try:
@@ -40,6 +55,28 @@ async def write_calls(
         calls.append({"id": new_id(), "name": value["name"], "args": arguments})
         text = text[end:].removeprefix(", ")
     return calls
+
+
+@dataclass
+class _Looping(Exception):
+    text: str
+
+
+@dataclass
+class _LoopWatch:
+    """Stops a model that is going round in a list, which it would do until its tokens ran out."""
+
+    prompt: str
+    text: str = ""
+
+    async def __call__(self, event: Event) -> None:
+        assert isinstance(event, TextDelta)
+        self.text += event.text
+        # Reversed, so that the search is anchored.
+        if found := _LOOP.match(self.text[:-_LOOP_WINDOW:-1]):
+            stretch = found[0][::-1]
+            if len(stretch) >= _LOOP_CHARS and '", "' in stretch and stretch not in self.prompt:
+                raise _Looping(self.text)
 
 
 async def _strictest(engine: Engine, prompt: str, grammars: Iterable[str]) -> str:
