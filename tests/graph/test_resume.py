@@ -1,5 +1,6 @@
 """Pauses, failures, crashes and stored values."""
 
+import asyncio
 import enum
 import os
 import signal
@@ -306,3 +307,39 @@ def test_going_on_with_no_input_approves_nothing(interrupt_before):
     graph.invoke({}, "s")
     assert (graph.invoke(None, "s").status, paid) == ("paused", [])
     assert (graph.resume("s", {"pay": True}).status, len(paid)) == ("completed", 1)
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+@pytest.mark.parametrize("beside", ["", "START>b"])
+def test_once_is_stored_when_it_returns(kind, beside, store):
+    calls, stored = [], []
+
+    async def effect():
+        return calls.append(1) or (1, 2)
+
+    def end(value, records):
+        stored.append([record.type for record in records].count("node_kept"))
+        return {"value": (value, 1 / (len(stored) - 1))}
+
+    def sync(state):
+        return end(once(lambda: asyncio.run(effect())), asyncio.run(graph.store.read("s")))
+
+    async def awaiting(state):
+        return end(await once(effect), await graph.store.read("s"))
+
+    graph = graph_of(f"START>a {beside}", a=sync if kind == "sync" else awaiting).compile(store)
+    with pytest.raises(ZeroDivisionError):
+        list(graph.stream({}, "s"))
+    assert (graph.resume("s")["value"], calls, stored) == (((1, 2), 1), [1], [1, 1])
+
+
+def test_once_keeps_a_plain_result_of_an_async_node_that_fails(store):
+    calls, divisors = [], [1, 0]
+
+    async def node(state):
+        return {"value": once(lambda: calls.append(1) or 5) / divisors.pop()}
+
+    graph = graph_of("START>a", a=node).compile(store)
+    with pytest.raises(ZeroDivisionError):
+        graph.invoke({}, "s")
+    assert (graph.resume("s")["value"], calls) == (5, [1])

@@ -35,7 +35,7 @@ class Task:
     decisions: int = 0
     pending: Sequence[g.Question] = ()
     answers: list[Any] = field(default_factory=list)
-    kept: Sequence[Any] = ()
+    kept: dict[int, g.NodeKept] = field(default_factory=dict)
     usage: Usage | None = None
 
     @property
@@ -94,9 +94,11 @@ class Progress:
                 self.steps = 1
         elif isinstance(record, g.NodeFailed):
             self.open[record.task].unfinished = False
+        elif isinstance(record, g.NodeKept):
+            self.open[record.task].kept[record.call] = record
         elif isinstance(record, g.NodePaused):
             task = self.open[record.task]
-            task.pending, task.kept, task.usage = record.pending, record.kept, record.usage
+            task.pending, task.usage = record.pending, record.usage
             task.unfinished = task.unfinished and record.pending[0].reason == "unknown_outcome"
             self.asked.update(question.id for question in record.pending)
         elif isinstance(record, g.NodeDecided):

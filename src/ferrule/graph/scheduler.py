@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ferrule.errors import ConfigError, FerruleError, LimitReached
-from ferrule.events import Emit, ignore
+from ferrule.events import Emit, Event, ignore
 from ferrule.graph.codec import to_json
 from ferrule.graph.plan import Answers, Ending, Flow, GraphSpec, Outcome, Paused, Plan
 from ferrule.graph.progress import Progress, Task
@@ -31,8 +31,9 @@ _STEPS_BETWEEN_YIELDS = 64
 async def advance(plan: Plan, flow: Flow, spec: GraphSpec, emit: Emit) -> Ending:
     """Claim the session, start or resume a run, and take it to its end, a pause or an error."""
     progress = Progress(plan, flow, durable=spec.store.durable)
+    sink = emit if emit is ignore else partial(_unless_kept, emit)
     journal = await Journal.open(
-        spec.store, spec.session or new_id(), progress, emit, new=spec.session is None
+        spec.store, spec.session or new_id(), progress, sink, new=spec.session is None
     )
     async with Scheduler(spec, journal, progress, emit) as run:
         await run.begin()
@@ -42,11 +43,18 @@ async def advance(plan: Plan, flow: Flow, spec: GraphSpec, emit: Emit) -> Ending
         return Ending(status, progress.pending, journal.session if run.is_kept else None, progress.usage)
 
 
+async def _unless_kept(emit: Emit, event: Event) -> None:
+    """`once` may hold the reader's own thread while it writes, so it must not wait for the reader."""
+    if type(event) is not g.NodeKept:
+        await emit(event)
+
+
 class Scheduler(Lifecycle):
     def __init__(self, spec: GraphSpec, journal: Journal, progress: Progress, emit: Emit) -> None:
         super().__init__(journal, progress, named=spec.session is not None)
         self.spec, self.progress, self.emit = spec, progress, emit
         self.plan, self.flow = progress.plan, progress.flow
+        self.loop = asyncio.get_running_loop()
         self.decisions: Answers = {}
         self.stretch = spec.stretch or Stretch()
         # Only then is writing to the journal sure never to wait.
@@ -170,7 +178,7 @@ class Scheduler(Lifecycle):
             question = g.Question(
                 task.question_id, task.node, {}, "unknown_outcome" if unknown else "approval"
             )
-            await journal.append(g.NodePaused(task.name, task.node, [question], tuple(task.kept)))
+            await journal.append(g.NodePaused(task.name, task.node, [question]))
             return
         await journal.append(g.NodeStarted(task.name, task.node))
         began = time.monotonic()
@@ -196,7 +204,7 @@ class Scheduler(Lifecycle):
         pending = pause.pending
         if self.progress.codec is not None:  # A question is for people and pages, so plain JSON will do.
             pending = [replace(question, args=to_json(question.args)) for question in pending]
-        return g.NodePaused(task.name, task.node, pending, tuple(task.kept), pause.usage)
+        return g.NodePaused(task.name, task.node, pending, pause.usage)
 
     def _finished(self, task: Task, outcome: Outcome, began: float) -> g.NodeFinished:
         progress, updates = self.progress, outcome.updates

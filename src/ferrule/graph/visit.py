@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -11,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from ferrule.errors import ConfigError
 from ferrule.events import Emit, Event, Nested, ignore
 from ferrule.graph.plan import Paused
-from ferrule.journal.graph_records import Question
+from ferrule.journal.graph_records import NodeKept, Question
 from ferrule.journal.store import child_session
 from ferrule.loop.decisions import nested_decisions
 from ferrule.text.safe import storable
@@ -128,25 +131,40 @@ def interrupt(value: Any = None) -> Any:
 
 
 def once(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Call `function`, unless this node already did so before an `interrupt`: then return the same result.
+    """Call `function` and store its result. When the node runs again, return that result instead.
 
     Calls are told apart by their order. For an async function, await the result.
     """
     visit = _visit("once")
-    task, progress, index = visit.task, visit.scheduler.progress, visit._replayed
+    task, run, call = visit.task, visit.scheduler, visit._replayed
     visit._replayed += 1
-    kept = task.kept = task.kept if isinstance(task.kept, list) else list(task.kept)
-    kept += [None] * (index + 1 - len(kept))  # A result is kept as a pair, and None marks a call that failed.
+    if kept := task.kept.get(call):
+        value = run.progress.load_value(kept.value, "a result of once()")
+        return asyncio.sleep(0, value) if kept.awaited else value  # type: ignore[return-value]
 
-    def keep(value: Any, awaited: bool) -> Any:
-        kept[index] = [progress.dump_value(value, f"A result of once() in node {task.node!r}"), awaited]
+    def record(value: Any, awaited: bool) -> NodeKept:
+        stored = run.progress.dump_value(value, f"A result of once() in node {task.node!r}")
+        return NodeKept(task.name, task.node, call, stored, awaited)
+
+    async def later(awaitable: Awaitable[Any]) -> Any:
+        value = await awaitable
+        await asyncio.wrap_future(_store(run, record(value, True)))
         return value
 
-    async def later(value: Any) -> Any:
-        return value if kept[index] else keep(await value, True)
-
-    if kept[index]:
-        value = progress.load_value(kept[index][0], "a result of once()")
-        return later(value) if kept[index][1] else value  # type: ignore[return-value]
     value = function(*args, **kwargs)
-    return later(value) if inspect.isawaitable(value) else keep(value, False)  # type: ignore[return-value]
+    if inspect.isawaitable(value):
+        return later(value)  # type: ignore[return-value]
+    with suppress(RuntimeError):
+        if asyncio.get_running_loop() is run.loop:
+            run.journal.stage(record(value, False))  # An async node cannot wait here.
+            return value
+    _store(run, record(value, False)).result()
+    return value
+
+
+def _store(run: Scheduler, record: NodeKept) -> Future[None]:
+    async def append() -> None:
+        if run.progress.status is None:  # A function goes on after its run is cancelled.
+            await run.journal.append(record)
+
+    return asyncio.run_coroutine_threadsafe(append(), run.loop)

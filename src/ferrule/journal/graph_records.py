@@ -77,13 +77,23 @@ class NodeFailed(Record, frozen=True, tag="node_failed"):
     error: str
 
 
+class NodeKept(Record, frozen=True, tag="node_kept"):
+    """The result of a `once` call."""
+
+    type = "node_kept"
+    task: str
+    node: str
+    call: int
+    """Its place among the node's `once` calls, from 0."""
+    value: Any
+    awaited: bool = False
+
+
 class NodePaused(Record, frozen=True, tag="node_paused"):
     type = "node_paused"
     task: str
     node: str
     pending: list[Question]
-    kept: tuple[Any, ...] = ()
-    """The results of the node's `once` calls so far."""
     usage: Usage | None = None
 
 
@@ -97,5 +107,5 @@ class NodeDecided(Record, frozen=True, tag="node_decided"):
 
 
 GraphRecord: TypeAlias = (
-    GraphStarted | Routed | NodeStarted | NodeFinished | NodeFailed | NodePaused | NodeDecided
+    GraphStarted | Routed | NodeStarted | NodeFinished | NodeFailed | NodeKept | NodePaused | NodeDecided
 )

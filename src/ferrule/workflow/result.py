@@ -45,5 +45,5 @@ async def show_event(emit: Emit, flow: PortFlow, event: Event) -> None:
         inputs = {f"{id}.{port}": value for id, given in flow.given.items() for port, value in given.items()}
         event = replace(event, input=to_json(inputs))
     elif isinstance(event, NodePaused):
-        event = replace(event, pending=[replace(q, args=to_json(q.args)) for q in event.pending], kept=())
+        event = replace(event, pending=[replace(q, args=to_json(q.args)) for q in event.pending])
     await emit(event)
