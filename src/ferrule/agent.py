@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from ferrule.errors import ConfigError, suggest
+from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.events import Emit, ignore
 from ferrule.hooks import Hook
+from ferrule.journal.state import State
 from ferrule.journal.store import check_session_name
 from ferrule.loop.budget import Budget
 from ferrule.loop.decisions import Decisions
@@ -300,9 +301,14 @@ class Agent:
     async def advance(self, spec: RunSpec, emit: Emit = ignore) -> RunResult:
         return await advance(self._config, spec, emit)
 
+    def output_of(self, state: State) -> OutputSchema | None:
+        """The latest run's own schema, else this agent's, else that of the agent that has the conversation."""
+        if state.run and state.run.output_schema is not None:
+            return OutputSchema(state.run.output_schema)
+        return self._config.output or self._config.handoffs.get(state.agent or "", self._config).output
+
     def _spec(self, session: str | None, deps: Any, options: Any, known: frozenset[str]) -> RunSpec:
-        for option in options.keys() - known:
-            raise ConfigError(f"A run has no option {option!r}. {suggest(option, known)}")
+        refuse_unknown("A run", options, known)
         schema = options.get("output_schema")
         return RunSpec(
             store=self.store,

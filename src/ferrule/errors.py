@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -105,3 +105,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
     more = f" and {len(known) - 40} more" if len(known) > 40 else ""
     return f"{hint}Choose from: {', '.join(known[:40])}{more}."
+
+
+def refuse_unknown(
+    owner: str, given: Iterable[str], known: Collection[str], also: Iterable[str] = ()
+) -> None:
+    """For a function that takes `**options`. `also` are its named parameters, which a typo may have meant."""
+    for option in given:
+        if option not in known:
+            raise ConfigError(f"{owner} has no option {option!r}. {suggest(str(option), {*known, *also})}")

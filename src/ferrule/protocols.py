@@ -48,3 +48,7 @@ class Model(Protocol):
         Raise `ContextOverflow` when the request is too long, and `ModelError` for other failures.
         """
         ...
+
+
+def model_name(model: Model) -> str:
+    return getattr(model, "id", "") or type(model).__name__

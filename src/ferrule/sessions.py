@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ferrule.errors import ConfigError, SessionNotFound, StoreError
-from ferrule.journal.graph_records import GraphStarted, NodeDecided, NodePaused, NodeStarted
+from ferrule.journal.graph_records import GraphStarted, NodeDecided, NodeStarted
 from ferrule.journal.records import (
     AnyRecord,
     CallStarted,
@@ -32,6 +32,7 @@ from ferrule.journal.store import (
     child_session,
     live_records,
     new_id,
+    paused_nodes,
 )
 from ferrule.messages import AnyMessage
 from ferrule.runtime.blocking import run_blocking
@@ -91,13 +92,8 @@ class Sessions:
     async def apending(self, session: str) -> builtins.list[Pending]:
         """The questions that a paused session waits on."""
         records = await self.arecords(session)
-        waiting: dict[str, Sequence[Pending]] = {}
-        for _, record in live_records(records):
-            if isinstance(record, GraphStarted):
-                waiting.clear()
-            elif isinstance(record, NodePaused | NodeStarted | NodeDecided):
-                waiting[record.task] = record.pending if isinstance(record, NodePaused) else ()
-        return [*_fold(records).pending, *(question for asked in waiting.values() for question in asked)]
+        paused = paused_nodes(record for _, record in live_records(records))
+        return [*_fold(records).pending, *(question for node in paused for question in node.pending)]
 
     async def aexport(self, session: str) -> str:
         """JSON Lines, one record a line."""

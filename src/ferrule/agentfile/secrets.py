@@ -5,13 +5,8 @@ from typing import Any
 from urllib.parse import quote
 
 from ferrule.agentfile.values import Node
-from ferrule.runtime.protected import hide_passwords, protect_key
+from ferrule.runtime.protected import KNOWN_KEY, hide_passwords, protect_key
 from ferrule.text.variables import Variable, fill_variables, mask_variables
-
-KNOWN_KEY = re.compile(
-    r"\b(?:sk-|gh[pousr]_|github_pat_|xox[abp]-|hf_|gsk_|AKIA|AIza)(?=[\w-]{0,200}\d)[\w-]{16,}"
-)
-"""How the keys of well-known services look."""
 
 _SECRET_NAME = re.compile(
     r"(?i)((api|access|secret|private|subscription)[-_]?key|secret|passw(or)?d|token|authorization|cookie)$"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from ferrule.errors import ConfigError, suggest
+from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.toolkits.settings import require_positive
 
 MAX_CONCURRENCY = 1000
@@ -73,8 +73,7 @@ class BatchOptions(TypedDict, total=False):
 
 
 def check_options(options: Mapping[str, Any]) -> None:
-    for name in options.keys() - BatchOptions.__optional_keys__:
-        raise ConfigError(f"A batch has no option {name!r}. {suggest(name, BatchOptions.__optional_keys__)}")
+    refuse_unknown("A batch", options, BatchOptions.__optional_keys__)
     for name, kind in _NUMBERS.items():
         if options.get(name) is not None:
             require_positive(kind, **{name: options[name]})

@@ -68,10 +68,10 @@ def command(
 
     The flags that describe an agent apply to every one. With nothing named, they make one called "agent".
     """
+    from ferrule.runtime.net import is_loopback
     from ferrule.server import Access, Limits, create_app, serve
     from ferrule.server.hosting import check_address
     from ferrule.server.jobs import LocalRunner, Runner
-    from ferrule.server.settings import is_loopback
 
     given: dict[str, Any] = {
         "runs": max_runs,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict, Unpack
 
 from msgspec import UNSET
 
-from ferrule.errors import ConfigError
+from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.events import Emit, ignore
 from ferrule.graph.chunks import INTERRUPT_KEY, AsyncChunks, Chunks, chunked, read_modes
 from ferrule.graph.control import Command
@@ -22,7 +22,6 @@ from ferrule.graph.plan import (
     Update,
     check_decisions,
     check_limit,
-    check_options,
 )
 from ferrule.graph.progress import Progress
 from ferrule.graph.scheduler import advance
@@ -207,7 +206,7 @@ class CompiledGraph:
         return GraphResult({key: flow.values[key] for key in keys}, ending)
 
     def _spec(self, session: Session, deps: Any, options: GraphOptions) -> GraphSpec:
-        check_options("graph", options, GraphOptions.__optional_keys__)
+        refuse_unknown("A graph's run", options, GraphOptions.__optional_keys__)
         config = options.get("config") or {}
         if isinstance(session, Mapping):
             config, session = session, None

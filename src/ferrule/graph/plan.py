@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
-from ferrule.errors import ConfigError, suggest
+from ferrule.errors import ConfigError
 from ferrule.graph.codec import Codec
 from ferrule.journal.graph_records import Question
 from ferrule.journal.store import Store
@@ -121,12 +121,6 @@ def check_limit(name: str, value: Any) -> int | None:
     if value is not None and (type(value) is not int or value < 1):
         raise ConfigError(f"{name} must be a whole number of 1 or more, not {value!r}.")
     return value
-
-
-def check_options(kind: str, given: Collection[str], known: Collection[str]) -> None:
-    for option in given:
-        if option not in known:
-            raise ConfigError(f"A {kind}'s run has no option {option!r}. {suggest(option, known)}")
 
 
 def check_decisions(decisions: object) -> Answers:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 
 from ferrule.errors import ConfigError, SessionBusy, StoreError
 from ferrule.events import Emit, ignore
-from ferrule.journal.graph_records import GraphStarted
+from ferrule.journal.graph_records import GraphStarted, NodeDecided, NodeFinished, NodePaused, NodeStarted
 from ferrule.journal.records import AnyRecord, Rewound, RunEnded, RunStarted
 from ferrule.runtime.streams import wait_for_abandoned
 from ferrule.text.safe import one_line
@@ -133,6 +133,31 @@ def live_records(records: Sequence[AnyRecord]) -> Iterator[tuple[int, AnyRecord]
 def latest_start(records: Sequence[AnyRecord]) -> RunStarted | GraphStarted | None:
     starts = [record for _, record in live_records(records) if isinstance(record, RunStarted | GraphStarted)]
     return starts[-1] if starts else None
+
+
+def paused_nodes(records: Iterable[AnyRecord]) -> list[NodePaused]:
+    """The pauses of a graph's latest run that nothing has answered or overtaken."""
+    paused: dict[str, NodePaused] = {}
+    for record in records:
+        if isinstance(record, GraphStarted):
+            paused.clear()
+        elif isinstance(record, NodePaused):
+            paused[record.task] = record
+        elif isinstance(record, NodeStarted | NodeDecided | NodeFinished):
+            paused.pop(record.task, None)
+    return [*paused.values()]
+
+
+async def mark_cancelled(store: Store, session: str, *statuses: str) -> bool:
+    """End a session's run if it has one of these statuses. Raises `SessionBusy` while someone holds it."""
+    claim = await store.claim(session)
+    try:
+        records = await store.read(session)
+        if is_open := bool(records) and status_of(records[-1]) in statuses:
+            await claim.append(len(records), [RunEnded("cancelled")])
+        return is_open
+    finally:
+        await claim.release()
 
 
 class Fold(Protocol):

@@ -22,7 +22,7 @@ from ferrule.loop.output import OutputSchema
 from ferrule.loop.paging import result_reader
 from ferrule.loop.setup import Config, RunSpec
 from ferrule.messages import AIMessage, SystemMessage
-from ferrule.protocols import Request, ToolSpec
+from ferrule.protocols import Request, ToolSpec, model_name
 from ferrule.text.safe import one_line
 from ferrule.tools.approval import NamedRule, Rule
 from ferrule.tools.context import RunContext
@@ -81,7 +81,7 @@ class Run(Lifecycle):
         system = "\n\n".join(filter(None, parts))
         self.system = SystemMessage(system) if system else None
         model = self.config.model
-        told = (getattr(model, "id", "") or type(model).__name__, system, self.tools.definitions)
+        told = (model_name(model), system, self.tools.definitions)
         last = self.state.configured
         if self.state.status != "completed" and (not last or (last.model, last.system, last.tools) != told):
             self.journal.stage(Configured(*told))

@@ -155,9 +155,10 @@ def proxy_for(url: URL | str) -> str | None:
 @lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
     try:
-        return ip_address(host).is_loopback
+        address = ip_address(host)
     except ValueError:
         return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def ssl_context() -> ssl.SSLContext | bool:

@@ -3,6 +3,9 @@
 import os
 import re
 
+KEY_PREFIXES = "sk-|gh[pousr]_|github_pat_|xox[abp]-|hf_|gsk_|AKIA|AIza"
+KNOWN_KEY = re.compile(rf"\b(?:{KEY_PREFIXES})(?=[\w-]{{0,200}}\d)[\w-]{{16,}}")
+"""How the keys of well-known services look."""
 # Shorter values are placeholders such as "ollama", which ordinary text may contain.
 _SHORTEST_KEY = 12
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from ferrule.runtime.protected import redact
+from ferrule.runtime.protected import KEY_PREFIXES, redact
 
 _SECRET_NAME = re.compile(
     r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|CONNECTION_?STRING|WEBHOOK|AUTHORIZATION|_HEADERS$"
@@ -14,7 +14,7 @@ _SECRET_NAME = re.compile(
 # A login in a URL or a connection string, a private key, or the prefix of a well-known kind of key.
 _SECRET_VALUE = re.compile(
     r"://[^/\s:@]*:[^/\s]+@|://[\w-]{20,}@|(?i:\b(password|pwd)=)|PRIVATE KEY-----"
-    r"|^(sk-|gh[pousr]_|github_pat_|xox[abp]-|hf_|gsk_|AKIA|AIza)[\w-]{16,}$"
+    rf"|^({KEY_PREFIXES})[\w-]{{16,}}$"
 )
 _ORDINARY = re.compile(
     r"PATH|LANG|LANGUAGE|LC_\w+|TZ|TERM|USER|LOGNAME|CI|NO_COLOR|PYTHONPATH|JAVA_HOME"

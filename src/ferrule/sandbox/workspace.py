@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, Unpack, cast
 
-from ferrule.errors import ConfigError, suggest
+from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.sandbox import seatbelt
 from ferrule.sandbox.bubblewrap import Bubblewrap
 from ferrule.sandbox.environment import child_environment
@@ -41,11 +41,7 @@ def split_options(
     owner: str, options: Mapping[str, Any], *named: str
 ) -> tuple[SandboxOptions, ToolkitOptions]:
     """The sandbox's options and the toolkit's. `named` are the owner's other parameters, to suggest."""
-    known = WorkspaceOptions.__optional_keys__
-    for option in options.keys() - known:
-        raise ConfigError(
-            f"{owner} has no option {option!r}. {suggest(option, [*known, *named, 'workspace'])}"
-        )
+    refuse_unknown(owner, options, WorkspaceOptions.__optional_keys__, [*named, "workspace"])
     ours = {name: value for name, value in options.items() if name in SandboxOptions.__optional_keys__}
     rest = {name: value for name, value in options.items() if name not in ours}
     return cast(SandboxOptions, ours), cast(ToolkitOptions, rest)

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -146,7 +145,10 @@ def _by_name(kind: Kind, given: Any) -> dict[str, Any]:
         pairs = list(given.items())
     else:
         items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        pairs = [(_own_name(item) or kind, item) for item in items]
+        pairs = [
+            ((item.id if isinstance(item, Workflow) else getattr(item, "name", "")) or kind, item)
+            for item in items
+        ]
     named: dict[str, Any] = {}
     for name, item in pairs:
         if not isinstance(name, str) or not name.strip(".") or "/" in name or not name.isprintable():
@@ -155,9 +157,3 @@ def _by_name(kind: Kind, given: Any) -> dict[str, Any]:
             raise ConfigError(f"Two {kind}s are named {name!r}. Give each a name of its own.")
         named[name] = item
     return named
-
-
-def _own_name(target: Any) -> str:
-    if isinstance(target, Workflow) and target.source:
-        return Path(target.source.name).stem
-    return getattr(target, "name", "")

@@ -15,8 +15,9 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ferrule.runtime.net import is_loopback
 from ferrule.server.problems import Problem
-from ferrule.server.settings import Access, Limits, is_loopback
+from ferrule.server.settings import Access, Limits
 from ferrule.text.safe import one_line
 
 MAX_JSON_DEPTH = 64

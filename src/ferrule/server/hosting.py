@@ -11,8 +11,9 @@ from collections.abc import Callable
 import uvicorn
 
 from ferrule.errors import ConfigError
+from ferrule.runtime.net import is_loopback
 from ferrule.server.app import App
-from ferrule.server.settings import Access, is_loopback
+from ferrule.server.settings import Access
 
 _LAST_WORDS_SECONDS = 4
 _OPEN_FILES = 10_240

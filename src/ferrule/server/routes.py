@@ -16,13 +16,14 @@ from ferrule.journal.store import (
 )
 from ferrule.loop.prompt import prompt_messages
 from ferrule.messages import HumanMessage
+from ferrule.protocols import model_name
 from ferrule.server import bodies as b
 from ferrule.server.caller import Calling, IdempotencyKey, json_response
 from ferrule.server.follow import Cursor
 from ferrule.server.problems import Problem
 from ferrule.server.runs import RunRef
 from ferrule.server.summary import find_start, start_of
-from ferrule.server.wire import model_name, public
+from ferrule.server.wire import public
 from ferrule.sessions import Sessions
 from ferrule.text.safe import one_line
 from ferrule.workflow import Workflow, node_types

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ferrule.errors import FerruleError, SessionBusy, suggest
-from ferrule.journal.records import AnyRecord, RunEnded
-from ferrule.journal.store import Store, busy, status_of
+from ferrule.journal.records import AnyRecord
+from ferrule.journal.store import Store, busy, mark_cancelled, status_of
 from ferrule.server.attempt import Attempt, WatchedStore
 from ferrule.server.jobs import Job, Kind, Runner
 from ferrule.server.problems import Problem, log_error, logger, no_session, to_problem
@@ -138,16 +138,10 @@ class Runs:
         if status_of((await self.records(session))[-1]) not in ("paused", "unfinished"):
             return
         try:
-            claim = await self.store.claim(session)
+            await mark_cancelled(self.store, session, "paused", "unfinished")
         except SessionBusy:
             message = f"Another process is running session {session!r}. Cancel it there."
             raise Problem(409, "session_busy", message) from None
-        try:
-            records = await self.records(session)
-            if status_of(records[-1]) in ("paused", "unfinished"):
-                await claim.append(len(records), [RunEnded("cancelled")])
-        finally:
-            await claim.release()
 
     async def settle(self, session: str) -> None:
         """A client that has seen a run's end may come back before the run has let go of the session."""

@@ -1,6 +1,5 @@
 """Who may call a server, and how much they may ask of it."""
 
-import ipaddress
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
@@ -75,11 +74,3 @@ class Limits:
             value = getattr(self, name)
             if not isinstance(value, int | float) or not (value > 0 or (name, value) == ("grace_seconds", 0)):
                 raise ConfigError(f"The limit {name} must be a number above 0, not {value!r}.")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

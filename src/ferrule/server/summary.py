@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from ferrule.agent import Agent
 from ferrule.journal import graph_records as g
 from ferrule.journal.records import AnyRecord, ModelReplied, RunEnded, RunStarted
 from ferrule.journal.state import State
-from ferrule.journal.store import live_records, status_of
+from ferrule.journal.store import live_records, paused_nodes, status_of
 from ferrule.loop.output import OutputSchema
-from ferrule.loop.teams import Handoff
 from ferrule.server.jobs import Kind
 from ferrule.server.problems import Problem
 from ferrule.server.wire import node_values
@@ -97,7 +95,9 @@ def summarise(session: str, records: Sequence[AnyRecord], start: Start, target: 
         if reply := next((r.message for r in reversed(own) if isinstance(r, ModelReplied)), None):
             summary.content = reply.content
             summary.truncated, summary.refused = reply.finish == "length", reply.finish == "refusal"
-            if state.status == "completed" and (schema := _output_schema(start.record, state.agent, target)):
+            stored = start.record.output_schema
+            schema = target.output_of(state) if target else None if stored is None else OutputSchema(stored)
+            if state.status == "completed" and schema:
                 summary.output = schema.parse(reply.content)[0]
     if summary.status == "cancelled":
         summary.pending = ()
@@ -111,32 +111,17 @@ def _without_later_runs(records: Sequence[AnyRecord], start: Start) -> Sequence[
     return records
 
 
-def _output_schema(start: RunStarted, holder: str | None, agent: Agent | None) -> OutputSchema | None:
-    """The run's own, else the agent's, else that of the agent that it handed the conversation to."""
-    for schema in (start.output_schema, agent and agent.settings["output_schema"]):
-        if schema is not None:
-            return OutputSchema(schema)
-    near = [tool.target for tool in agent.tools if isinstance(tool, Handoff)] if agent else []
-    team = [member for one in near for member in (one, *one.handoffs.values())]
-    return next((member.output for member in team if member.name == holder), None)
-
-
 def _add_nodes(summary: Summary, records: Sequence[AnyRecord], *, is_workflow: bool) -> None:
     items: dict[str, tuple[int, ...]] = {}
     """By task: which item of each enclosing ForEach it is for."""
     finished: list[g.NodeFinished] = []
-    pending: dict[str, list[g.Question]] = {}
     usages: dict[str, Usage] = {}
     for record in records:
         if isinstance(record, g.Routed):
             items |= {
                 p.task: tuple(p.input) for p in record.tasks if isinstance(p.input, list) and is_workflow
             }
-        elif isinstance(record, g.NodePaused):
-            pending[record.task] = record.pending
-        elif isinstance(record, g.NodeStarted | g.NodeDecided | g.NodeFinished):
-            pending.pop(record.task, None)
-        if isinstance(record, g.NodeFinished):
+        elif isinstance(record, g.NodeFinished):
             finished.append(record)
         if isinstance(record, g.NodePaused | g.NodeFinished) and record.usage:
             usages[record.task] = record.usage
@@ -148,4 +133,4 @@ def _add_nodes(summary: Summary, records: Sequence[AnyRecord], *, is_workflow: b
         else:
             outputs[record.node] = node_values(record.update)
     summary.output, summary.usage = outputs, Usage.sum(usages.values())
-    summary.pending = [question for group in pending.values() for question in group]
+    summary.pending = [question for node in paused_nodes(records) for question in node.pending]

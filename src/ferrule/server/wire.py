@@ -8,7 +8,6 @@ from ferrule.events import Event
 from ferrule.graph import codec
 from ferrule.journal.graph_records import GraphStarted, NodeFinished
 from ferrule.messages import AIMessage, AnyMessage, Media
-from ferrule.protocols import Model
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import storable
 from ferrule.usage import Usage
@@ -43,10 +42,6 @@ def public(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [public(item) for item in value]
     return value
-
-
-def model_name(model: Model) -> str:
-    return getattr(model, "id", "") or type(model).__name__
 
 
 def node_values(values: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Literal, Self, TypeAlias, TypedDict, Unpack, cast, get_args
 
-from ferrule.errors import ConfigError, ToolError, suggest, warn
+from ferrule.errors import ConfigError, ToolError, refuse_unknown, suggest, warn
 from ferrule.messages import ToolCall, ToolMessage
 from ferrule.runtime.blocking import on_callers_thread, run_blocking
 from ferrule.runtime.threads import in_thread
@@ -88,10 +88,7 @@ class Tool:
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
         self.stoppable = self.is_async or _is_async_inside(function)
-        for option in options.keys() - ToolOptions.__optional_keys__:
-            raise ConfigError(
-                f"Tools have no option {option!r}. {suggest(option, ToolOptions.__optional_keys__)}"
-            )
+        refuse_unknown("A tool", options, ToolOptions.__optional_keys__)
         self.effects = _read_effects(name, options)
         self.read_only = "read" in self.effects and self.effects <= _HARMLESS
         self.idempotent = options.get("idempotent", self.read_only)

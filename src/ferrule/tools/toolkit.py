@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 
 import msgspec
 
-from ferrule.errors import ConfigError, suggest
+from ferrule.errors import ConfigError, refuse_unknown, suggest
 from ferrule.tools.approval import Policy, read_policy, under_rule
 from ferrule.tools.base import Tool
 from ferrule.tools.function import FunctionTool
@@ -41,9 +41,7 @@ class Toolkit:
     ) -> None:
         self.name = name or type(self).__name__
         self.instructions = instructions
-        known = ToolkitOptions.__optional_keys__
-        for option in options.keys() - known:
-            raise ConfigError(f"{type(self).__name__} has no option {option!r}. {suggest(option, known)}")
+        refuse_unknown(type(self).__name__, options, ToolkitOptions.__optional_keys__)
         given = [as_tool(item) for item in (self._marked_methods() if tools is None else tools)]
         self._include = _names(options.get("include"))
         self._exclude = _names(options.get("exclude")) or set()

@@ -6,11 +6,10 @@ from temporalio.exceptions import ApplicationError
 
 from ferrule import errors
 from ferrule.agent import Agent
-from ferrule.journal.records import AnyRecord, RunEnded, RunStarted
+from ferrule.journal.records import AnyRecord, RunEnded
 from ferrule.journal.state import State
 from ferrule.loop.output import OutputSchema
 from ferrule.loop.result import RunResult
-from ferrule.loop.teams import Handoff
 from ferrule.messages import AIMessage
 from ferrule.worker.link import CANCELLED
 from ferrule.worker.recording import Rehearsal
@@ -76,8 +75,8 @@ async def outcome(
     state = State()
     state.load(records)
     reply = state.messages[-1]
-    assert state.run and isinstance(reply, AIMessage)
-    output = output or _output_schema(state.run, state.agent, target)
+    assert isinstance(reply, AIMessage)
+    output = output or target.output_of(state)
     value, problems = output.parse(reply.content) if output and last.status == "completed" else (None, [])
     if problems:
         error = errors.OutputError(
@@ -88,13 +87,3 @@ async def outcome(
         error.session = session
         raise error
     return RunResult.from_state(state, session, value)
-
-
-def _output_schema(start: RunStarted, holder: str | None, agent: Agent) -> OutputSchema | None:
-    """The run's own, else the agent's, else that of the agent that it handed the conversation to."""
-    for schema in (start.output_schema, agent.settings["output_schema"]):
-        if schema is not None:
-            return OutputSchema(schema)
-    near = [tool.target for tool in agent.tools if isinstance(tool, Handoff)]
-    team = [member for one in near for member in (one, *one.handoffs.values())]
-    return next((member.output for member in team if member.name == holder), None)

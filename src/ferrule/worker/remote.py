@@ -10,8 +10,16 @@ from typing import Any
 from ferrule.errors import ConfigError, SessionBusy
 from ferrule.events import Emit, ignore
 from ferrule.journal.graph_records import GraphStarted
-from ferrule.journal.records import RunEnded, RunStarted
-from ferrule.journal.store import Store, busy, check_session_name, latest_start, new_id, status_of
+from ferrule.journal.records import RunStarted
+from ferrule.journal.store import (
+    Store,
+    busy,
+    check_session_name,
+    latest_start,
+    mark_cancelled,
+    new_id,
+    status_of,
+)
 from ferrule.loop.output import OutputSchema
 from ferrule.runtime.blocking import run_blocking
 from ferrule.sessions import Sessions
@@ -156,16 +164,8 @@ async def cancel(link: Link, store: Store, session: str) -> bool:
     deadline = time.monotonic() + 4 * patience(store)
     while True:
         try:
-            claim = await store.claim(session)
-            break
+            return await mark_cancelled(store, session, "unfinished")
         except SessionBusy:
             if time.monotonic() > deadline:
                 raise
             await asyncio.sleep(POLL_SECONDS)
-    try:
-        records = await store.read(session)
-        if stopped := bool(records) and status_of(records[-1]) == "unfinished":
-            await claim.append(len(records), [RunEnded("cancelled")])
-        return stopped
-    finally:
-        await claim.release()

@@ -1,6 +1,5 @@
 """What submitters and workers must agree on about an agent or a workflow."""
 
-from pathlib import Path
 from typing import TypeAlias
 
 from ferrule.agent import Agent
@@ -19,8 +18,7 @@ def route(target: Target, name: str | None = None) -> str:
     if isinstance(target, Agent):
         return f"agent/{name or target.name or 'agent'}"
     if isinstance(target, Workflow):
-        own = Path(target.source.name).stem if target.source else target.name  # As the commands name a file.
-        return f"workflow/{name or own or 'workflow'}"
+        return f"workflow/{name or target.id or 'workflow'}"
     raise ConfigError(f"Workers run an Agent or a Workflow, not a {type(target).__name__}.")
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, get_origin, get_type_hints, overload
 
-from ferrule.errors import ConfigError
+from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.graph.functions import resolve_hint
 from ferrule.graph.plan import check_node_name
 from ferrule.graph.visit import Visit
@@ -138,8 +138,7 @@ def node(function: F, /, **options: Unpack[NodeOptions]) -> F: ...
 def node(**options: Unpack[NodeOptions]) -> Callable[[F], F]: ...
 def node(function: Any = None, /, **options: Unpack[NodeOptions]) -> Any:
     """Make a node type of a typed function, sync or async. Its parameters are the inputs. It stays a function."""
-    for option in options.keys() - NodeOptions.__optional_keys__:
-        raise ConfigError(f"@node has no option {option!r}. It takes name, category, output and idempotent.")
+    refuse_unknown("@node", options, NodeOptions.__optional_keys__)
     if function is None:
         return lambda function: node(function, **options)
     if not callable(function):

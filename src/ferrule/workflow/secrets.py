@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ferrule.agentfile.secrets import KNOWN_KEY
-from ferrule.runtime.protected import hide_passwords, redact
+from ferrule.runtime.protected import KNOWN_KEY, hide_passwords, redact
 
 _URL_PASSWORD = re.compile(r"://[^/@:\s]{0,200}:[^/@\s]{1,200}@")
 _SECRET_NAME = re.compile(r"(?i)(?:^|[-_])(?:api[-_]?key|token|secret|password|authorization|cookie)$")

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from ferrule.errors import ConfigError, FerruleError, StoreError
+from ferrule.errors import ConfigError, FerruleError, StoreError, refuse_unknown
 from ferrule.events import Emit, ignore
 from ferrule.graph.codec import Codec
 from ferrule.graph.plan import (
@@ -19,7 +19,6 @@ from ferrule.graph.plan import (
     Update,
     check_decisions,
     check_node_name,
-    check_options,
     digest,
 )
 from ferrule.graph.scheduler import advance
@@ -118,6 +117,11 @@ class Workflow(Document):
             name, {**(inputs or {}), **more_inputs}, position and (position[0], position[1])
         )
         return self
+
+    @property
+    def id(self) -> str:
+        """What servers and workers call it: its file's stem, or else its name."""
+        return Path(self.source.name).stem if self.source else self.name
 
     def connect(self, source: str, target: str) -> Self:
         if not (is_port_name(source) and is_port_name(target)):
@@ -288,7 +292,7 @@ class Workflow(Document):
             raise StoreError(f"The session has an input that cannot be read: {error}.") from None
 
     def _spec(self, session: str | None, deps: Any, options: Any, known: frozenset[str]) -> GraphSpec:
-        check_options("workflow", options, known)
+        refuse_unknown("A workflow's run", options, known)
         model = options.get("model")
         return GraphSpec(
             store=self.store,

@@ -18,6 +18,7 @@ from ferrule.journal.store import new_id
 from ferrule.loop.setup import RunSpec
 from ferrule.messages import AIMessage, HumanMessage
 from ferrule.models.presets import PRESETS, resolve_model
+from ferrule.protocols import model_name
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.protected import hide_passwords, redact
 from ferrule.terminal.calls import fit, rewind_lines
@@ -135,7 +136,7 @@ class Chat:
     @property
     def model_name(self) -> str:
         model = self.agent.model
-        name, provider = getattr(model, "id", "") or type(model).__name__, getattr(model, "provider", "")
+        name, provider = model_name(model), getattr(model, "provider", "")
         address = f" at {hide_passwords(self.flags.base_url)}" if self.flags.base_url else ""
         return f"{provider}:{name}{address}" if provider else name
 

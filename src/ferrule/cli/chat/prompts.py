@@ -13,12 +13,11 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
-from ferrule.agentfile.secrets import KNOWN_KEY
 from ferrule.cli.options import MAX_INPUT_BYTES
 from ferrule.errors import ConfigError
 from ferrule.models.presets import PRESETS
 from ferrule.runtime.paths import data_folder
-from ferrule.runtime.protected import hide_passwords, protect_key, redact
+from ferrule.runtime.protected import KNOWN_KEY, hide_passwords, protect_key, redact
 from ferrule.text.encoding import UTF8, detect_encoding
 from ferrule.text.safe import storable
 

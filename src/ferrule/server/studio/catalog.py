@@ -10,10 +10,10 @@ from fastapi import APIRouter
 
 from ferrule.agent import Agent
 from ferrule.models.presets import PRESETS, Preset
+from ferrule.protocols import model_name
 from ferrule.runtime import net
 from ferrule.runtime.threads import in_thread
 from ferrule.server.studio.state import InStudio
-from ferrule.server.wire import model_name
 from ferrule.toolkits import SkillTools
 from ferrule.workflow import Workflow, can_connect, example_files, node_types
 

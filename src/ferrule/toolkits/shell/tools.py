@@ -7,7 +7,7 @@ from typing import Annotated, Unpack
 
 from pydantic import Field
 
-from ferrule.errors import ConfigError, ToolError, suggest
+from ferrule.errors import ToolError, refuse_unknown
 from ferrule.runtime.threads import in_thread
 from ferrule.sandbox.result import CommandResult, CommandTool, report
 from ferrule.sandbox.workspace import (
@@ -50,9 +50,7 @@ class BashTool(CommandTool):
         approval: bool | Callable[[Arguments], bool] = False,
         **options: Unpack[SandboxOptions],
     ) -> None:
-        known = SandboxOptions.__optional_keys__
-        for option in options.keys() - known:
-            raise ConfigError(f"BashTool has no option {option!r}. {suggest(option, {*known, 'workspace'})}")
+        refuse_unknown("BashTool", options, SandboxOptions.__optional_keys__, ["workspace"])
         require_switch(ask_to_leave=ask_to_leave)
         self._guards_all = workspace is not None or ask_to_leave or bool(approval) or bool(options)
         # Without settings, a missing sandbox matters only once a model calls.
