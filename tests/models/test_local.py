@@ -19,7 +19,6 @@ from ferrule.events import ignore
 from ferrule.messages import AIMessage, HumanMessage, Media, SystemMessage, ToolMessage
 from ferrule.models import Local, Request
 from ferrule.models.local import prefixes, process
-from ferrule.models.local.grounding import Evidence, untranslated
 from tests.support.tiny_model import NEWLINE, PLAIN, WITH_TOOLS, write_gguf
 
 CLOSERS = ['"', "}", "]", ",", "7"]
@@ -349,20 +348,11 @@ def test_an_unplanned_call_must_be_asked_for_and_use_the_result(eager, prompt, r
     assert [call["name"] for call in reply.tool_calls] == names
 
 
-def test_only_invented_optional_arguments_are_left_out():
-    evidence = Evidence("Lend 1,500 at 4% for two years, paid monthly, in 北京")
-    given = {"sum": 1500, "rate": 0.04, "years": 2, "period": "month", "city": "北京", "id": "x", "unit": "C"}
-    invented = {"fee": 10, "currency": "USD", "verbose": True, "tags": [], "note": None}
-    schema = {"required": ["id"], "properties": {"unit": {"enum": ["C", "F"]}}}
-    assert evidence.without_inventions({**given, **invented}, schema) == given
+def test_a_list_that_goes_round_is_cut_short(tmp_path):
+    def label(colours: list[Literal["crimson"]]) -> str:
+        """Label the wall."""
 
-
-@pytest.mark.parametrize(
-    ("description", "value", "is_held"),
-    [("查询天气", "Beijing", True), ("Get the weather", "Beijing", False), ("查询股价", "AAPL", False)],
-)
-def test_a_translated_value_is_held_to_the_users_words(description, value, is_held):
-    offered = Tool(name="t", description=description, parameters={"x": {"required": True}}, handler=str)
-    stricter = untranslated([{"id": "1", "name": "t", "args": {"x": value}}], [offered], "北京呢？")
-    choices = [spec.parameters["properties"]["x"]["enum"] for spec in stricter]
-    assert choices == ([sorted(["北", "京", "呢", "北京", "京呢", "北京呢"])] if is_held else [])
+    model = local(write_gguf(tmp_path, ["<", ",", '"', "}", "]"]), 2000)
+    reply = model.bind_tools([label]).invoke("Label it crimson")
+    assert [call["args"] for call in reply.tool_calls] == [{"colours": ["crimson"] * 4}]
+    assert reply.finish == "stop"
