@@ -129,7 +129,8 @@ def changes_things(tool: ToolSpec) -> bool:
 def looks_up(tool: ToolSpec) -> bool:
     """Whether it is declared or named so, and may therefore be called though the model did not choose it."""
     words = re.findall("[A-Z]?[a-z]+", tool.name.rpartition(".")[2])
-    return getattr(tool, "read_only", False) or bool(words and words[0].lower() in _LOOK_UP_VERBS)
+    is_named_so = bool(words) and words[0].lower() in _LOOK_UP_VERBS and not changes_things(tool)
+    return is_named_so or getattr(tool, "read_only", False)
 
 
 def yields(tool: ToolSpec, parameter: str) -> bool:
