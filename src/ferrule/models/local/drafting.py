@@ -57,7 +57,7 @@ class Drafter:
     async def fit(self, tool: ToolSpec, request: str | None = None) -> float:
         request = request or self.exchange.request
         fit = await judging.fit(self._engine, request, tool)
-        _log.debug("%s fits %r by %.2f", tool.name, request, fit)
+        _log.debug("%s fits the request by %.2f", tool.name, fit)
         return fit
 
     async def is_called_for(self, tool: ToolSpec, least_fit: float) -> bool:

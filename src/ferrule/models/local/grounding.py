@@ -20,7 +20,8 @@ _SCALES = {
     "bn": 1e9,
     "billion": 1e9,
 }
-_SCALED = re.compile(rf"({_NUMBER.pattern}) ?({'|'.join(_SCALES)})(?![a-z])")
+# Without the look-behind, a long run of digits would be searched again from each of them.
+_SCALED = re.compile(rf"(?<!\d)({_NUMBER.pattern}) ?({'|'.join(_SCALES)})(?![a-z])")
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u9fff]|\d+|[^\W\d_\u3040-\u9fff]+")
 _SPELLED = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
@@ -122,7 +123,7 @@ def is_named(tool: ToolSpec, request: str) -> bool:
 
 
 def changes_things(tool: ToolSpec) -> bool:
-    """Such a tool is called only as the model itself chose to."""
+    """Such a tool is not brought in on a guess, and its arguments are not held to a result."""
     return bool({"write", "execute"} & {*getattr(tool, "effects", ())})
 
 

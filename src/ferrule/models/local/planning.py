@@ -47,7 +47,7 @@ async def first_step(drafter: Drafter, forced: Sequence[ToolSpec]) -> Step:
         return [], []
 
     calls = await drafter.plan(tools)
-    _log.debug("The plan is %s", calls)
+    _log.debug("The plan is %s", [call["name"] for call in calls])
     # A call made of what the model was told stands. It may be a step on the way, which no judge would see.
     if invented := drafter.inventions(calls[0]):
         chosen = drafter.tools[calls[0]["name"]]
