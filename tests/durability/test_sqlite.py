@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from ferrule import Agent, SessionBusy, Sessions, StoreError, tool
+from ferrule.graph import START, MessagesState, StateGraph
 from ferrule.messages import AIMessage
 from ferrule.runtime.protected import protect_key
 from ferrule.sessions import read_export
@@ -72,6 +73,38 @@ async def test_a_locked_file_does_not_block_the_event_loop(path):
         assert not task.done()
         other.execute("COMMIT")
     assert (await task).content == "ok"
+
+
+def test_a_run_alone_on_its_loop_waits_for_a_lock_without_blocking_it(path):
+    async def main():
+        agent = agent_on(path)
+        await agent.arun("first", "s")
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            asyncio.get_running_loop().call_later(0.1, other.execute, "COMMIT")
+            await agent.arun("second", "s")
+        return await agent.arun("third", "s")
+
+    asyncio.run(main())
+    assert [message.content for message in Sessions(path).messages("s")][::2] == ["first", "second", "third"]
+
+
+def test_an_endless_graph_alone_on_its_loop_can_be_timed_out(path):
+    async def spin(state):
+        return {}
+
+    graph = StateGraph(MessagesState)
+    graph.add_node("spin", spin)
+    graph.add_edge(START, "spin")
+    graph.add_edge("spin", "spin")
+
+    async def main():
+        async with asyncio.timeout(0.2):
+            await graph.compile(store=path, max_steps=10**9).ainvoke({"messages": []})
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(main())
+    assert [session.status for session in Sessions(path).list()] == ["cancelled"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a file size limit")

@@ -41,10 +41,11 @@ class Job:
 def settle(future: asyncio.Future[Any], value: Any = None, error: BaseException | None = None) -> None:
     """Complete `future` from any thread, unless its waiter or its loop has gone."""
     with contextlib.suppress(RuntimeError):
-        future.get_loop().call_soon_threadsafe(_set, future, value, error)
+        future.get_loop().call_soon_threadsafe(complete, future, value, error)
 
 
-def _set(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
+def complete(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
+    """The same, on the future's own loop."""
     if future.done():
         return
     if error is None:
