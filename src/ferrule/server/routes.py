@@ -118,7 +118,7 @@ async def list_sessions(
 ) -> Response:
     """The latest first."""
     if status == "running":  # Only this process knows which are, and the store may give them any status.
-        infos = await caller.runs.store.sessions(caller.prefix)
+        infos = await caller.runs.active_sessions(caller.prefix)
     else:
         enough = offset + limit + len(caller.runs.active)
         infos = await caller.runs.store.sessions(caller.prefix, status=status, limit=enough)

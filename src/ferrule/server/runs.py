@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ferrule.errors import FerruleError, SessionBusy, suggest
 from ferrule.journal.records import AnyRecord
-from ferrule.journal.store import Store, busy, mark_cancelled, status_of
+from ferrule.journal.store import SessionInfo, Store, busy, mark_cancelled, status_of
 from ferrule.server.attempt import Attempt, WatchedStore
 from ferrule.server.jobs import Job, Kind, Runner
 from ferrule.server.problems import Problem, log_error, logger, no_session, to_problem
@@ -62,6 +62,15 @@ class Runs:
         """A resumed run's journal still shows its last end, until it has something to write."""
         attempt = self.active.get(session)
         return attempt is not None and (status == "unfinished" or (attempt.claimed and not attempt.ending))
+
+    async def active_sessions(self, prefix: str) -> list[SessionInfo]:
+        """The latest first, without a list of every session: the store may hold very many."""
+        infos = [i for i in await self.store.sessions(prefix, status="unfinished") if i.id in self.active]
+        # Those that were resumed a moment ago still have the status of their last end.
+        for name in self.active.keys() - {info.id for info in infos}:
+            if name.startswith(prefix):
+                infos += [info for info in await self.store.sessions(name) if info.id == name]
+        return sorted(infos, key=lambda info: info.updated, reverse=True)
 
     def forget(self, session: str) -> None:
         self._ended.pop(session, None)
