@@ -131,6 +131,20 @@ def test_a_tool_that_writes_is_never_chosen_for_the_model(run):
 
 
 @pytest.mark.parametrize(
+    ("prompt", "is_added"),
+    [("Find the ISBN of Emma and pulp its stock", True), ("Find the ISBN of Emma, of our stock of 3", False)],
+)
+def test_a_step_that_writes_is_added_only_if_the_request_names_it(run, prompt, is_added):
+    @tool(effects=["write"])
+    def pulp_stock(isbn: str, copies: int = 1) -> str:
+        """Destroy a book."""
+        return "done"
+
+    step = ("pulp_stock", {"isbn": "978-11"})
+    assert run(prompt, [find_isbn, pulp_stock], [FIND], [step]) == [FIND, step][: 1 + is_added]
+
+
+@pytest.mark.parametrize(
     ("prompt", "second"),
     [
         ("Multiply 7 by 11, and multiply that by 5", {"a": 7, "b": 5}),

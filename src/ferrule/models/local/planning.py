@@ -14,6 +14,7 @@ from ferrule.models.local.grounding import (
     Unserved,
     changes_things,
     held_to,
+    is_named,
     looks_up,
     refers_to_result,
     stems,
@@ -171,7 +172,8 @@ def _values_from_result(drafter: Drafter, call: ToolCall, left: Unserved) -> dic
 
 async def _overlooked(drafter: Drafter) -> ToolCall | None:
     """A plan often stops short. One more call is made if it joins the last result to an unserved part."""
-    unused, left = _unused(drafter), _unserved(drafter)
+    request, left = drafter.exchange.request, _unserved(drafter)
+    unused = [tool for tool in _unused(drafter) if not changes_things(tool) or is_named(tool, request)]
     asked_for = [tool for tool in unused if left.stems & stems(tool.name)]
     if not asked_for and left.stems and (source := drafter.tools.get(drafter.exchange.steps[-1][0]["name"])):
         takers = [t for t in unused if any(yields(source, name) for name in t.parameters.get("required", ()))]
