@@ -97,6 +97,48 @@ def test_a_call_stands_if_its_values_or_its_tool_were_named(run, prompt, instruc
     assert run(prompt, [find_isbn], [FIND], instructions=instructions) == [FIND]
 
 
+@pytest.mark.parametrize(
+    ("prompt", "tools", "fit", "is_made"),
+    [
+        ("Who wrote Emma?", [find_isbn], 0.1, False),
+        ("Who wrote Emma?", [find_isbn], 0.4, True),
+        ("Who wrote Emma?", [find_isbn, add], 0.1, True),
+        ("谁写了 Emma?", [find_isbn], 0.1, True),
+    ],
+)
+def test_the_only_tool_must_fit_the_request_unless_the_model_is_certain(run, prompt, tools, fit, is_made):
+    assert run(prompt, tools, [FIND], chance=0.97, fits={"ISBN": fit}) == [FIND] * is_made
+
+
+def show(path: str) -> str:
+    """Give a file's text."""
+    return "text"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "drafted", "chance", "made"),
+    [
+        ("Summarise report.md.", "report.md", 0.4, "report.md"),
+        ("Summarise report.md", "report.md", 0.2, None),
+        ("Summarise report.md", "/home/user/report.md", 0.4, "report.md"),
+        ("Summarise report.md, in docs", "docs/report.md", 0.99, "docs/report.md"),
+        ("Summarise example.com", "https://example.com", 0.99, "https://example.com"),
+        ("Has A-1234 shipped?", "A-1234", 0.9, "A-1234"),
+        ("What is Node.js?", "node.txt", 0.6, None),
+        ("Summarise Emma", "Emma", 0.6, None),
+    ],
+)
+def test_a_file_name_or_an_id_in_the_request_speaks_for_the_call_that_takes_it(
+    run, prompt, drafted, chance, made
+):
+    calls = run(prompt, [show], [("show", {"path": drafted})], chance=chance)
+    assert calls == ([("show", {"path": made})] if made else [])
+
+
+def test_an_id_alone_does_not_bring_in_a_tool_that_writes(run):
+    assert run("What is B-1234?", [pulp], [("pulp", {"isbn": "B-1234"})], chance=0.6) == []
+
+
 def test_a_follow_up_is_judged_with_the_request_before_it(run):
     other = ("find_isbn", {"title": "Persuasion"})
     calls = run(["Number of Emma?", "And her last?"], [find_isbn], [FIND], [other], fits={"Emma? And": 0.9})

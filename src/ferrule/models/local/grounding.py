@@ -34,6 +34,8 @@ _RESULT = r"(?:that|it|the (?:result|answer|total|sum|difference|product|quotien
 _BACK_REFERENCE = re.compile(
     rf"\b{_RESULT} (?:by|to|from) -?\d|\d (?:by|to|from) {_RESULT}\b|结果", re.IGNORECASE
 )
+_TOKEN = re.compile(r"[\w./@:~-]+", re.ASCII)
+_IDENTIFYING = re.compile(r"\w\w[.@][a-z]|[A-Za-z]-?\d{3}|\d{5}")
 _FILLERS = {"a", "an", "and", "at", "by", "for", "from", "in", "is", "of", "on", "the", "to", "with"}
 _LOOK_UP_VERBS = {"fetch", "find", "get", "list", "locate", "look", "lookup", "read", "retrieve", "search"}
 MAX_QUOTED_REQUEST = 300
@@ -53,8 +55,23 @@ def refers_to_result(request: str) -> bool:
     return bool(_BACK_REFERENCE.search(request))
 
 
+def identifiers(text: str) -> set[str]:
+    """File names, addresses and order numbers: what a model cannot know about without a tool."""
+    return {token.rstrip(".:") for token in _TOKEN.findall(text) if _IDENTIFYING.search(token)}
+
+
+def passes_identifier(call: ToolCall, request: str) -> bool:
+    given = " ".join(value for value in call["args"].values() if isinstance(value, str))
+    return any(identifier in given for identifier in identifiers(request))
+
+
+def is_latin(text: str) -> bool:
+    return not _NON_LATIN.search(text)
+
+
 class Evidence:
     def __init__(self, text: str) -> None:
+        self._identifiers = identifiers(text)
         self._stems = stems(text)
         self._numbers = Counter(map(float, _NUMBER.findall(text)))
         self._numbers |= Counter(map(float, _NUMBER.findall(text.replace(",", ""))))
@@ -91,7 +108,18 @@ class Evidence:
                 return True
             return bool(stems(name) & self._stems) if isinstance(value, bool) else self.supports(value)
 
-        return {name: value for name, value in arguments.items() if is_wanted(name, value)}
+        return {
+            name: self._without_invented_folder(value) if isinstance(value, str) else value
+            for name, value in arguments.items()
+            if is_wanted(name, value)
+        }
+
+    def _without_invented_folder(self, value: str) -> str:
+        """Told of notes.txt, the model asks for /home/user/notes.txt."""
+        folder, _, name = value.rpartition("/")
+        is_path = name in self._identifiers and "//" not in value and _TOKEN.fullmatch(folder)
+        is_invented = is_path and value not in self._identifiers and not self.supports(folder)
+        return name if is_invented else value
 
 
 class Unserved:

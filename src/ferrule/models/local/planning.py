@@ -14,8 +14,11 @@ from ferrule.models.local.grounding import (
     Unserved,
     changes_things,
     held_to,
+    identifiers,
+    is_latin,
     is_named,
     looks_up,
+    passes_identifier,
     refers_to_result,
     stems,
     yields,
@@ -26,7 +29,7 @@ Step = tuple[list[ToolCall], list[str]]
 """The calls to make now, and the names of the tools to call after them."""
 
 # The model leans far toward calling: it gives small talk a chance of up to 0.8, and most clear requests 0.99.
-POSSIBLE, LIKELY, SURE = 0.5, 0.85, 0.98
+REMOTE, POSSIBLE, LIKELY, SURE, CERTAIN = 0.3, 0.5, 0.85, 0.98, 0.99
 # What `Drafter.fit` must reach where there is one reason for doubt, and where there are two.
 PASSABLE, FITTING = 0.3, 0.5
 MAX_RETRIES = 1
@@ -40,18 +43,20 @@ _log = logging.getLogger(__name__)
 async def first_step(drafter: Drafter, forced: Sequence[ToolSpec]) -> Step:
     if forced:
         return _split(drafter, await drafter.plan(forced))
-    tools = [*drafter.tools.values()]
+    tools, request = [*drafter.tools.values()], drafter.exchange.request
     chance = await drafter.chance_of_call()
     _log.debug("The chance that a call is wanted is %.4f", chance)
-    asked = {stem for stem in stems(drafter.exchange.request) if len(stem) > 2}
-    if chance < (POSSIBLE if any(asked & stems(tool.name) for tool in tools) else LIKELY):
+    asked = {stem for stem in stems(request) if len(stem) > 2}
+    is_unlikely = chance < (POSSIBLE if any(asked & stems(tool.name) for tool in tools) else LIKELY)
+    if is_unlikely and (chance < REMOTE or not identifiers(request)):
         return [], []
 
     calls = await drafter.plan(tools)
     _log.debug("The plan is %s", [call["name"] for call in calls])
-    # A call made of what the model was told stands. It may be a step on the way, which no judge would see.
+    chosen = drafter.tools[calls[0]["name"]]
+    if is_unlikely and (changes_things(chosen) or not passes_identifier(calls[0], request)):
+        return [], []
     if invented := drafter.inventions(calls[0]):
-        chosen = drafter.tools[calls[0]["name"]]
         if not changes_things(chosen) and (look_up := await _look_up(drafter, invented, tools)):
             return [look_up], [call["name"] for call in calls if call["name"] != look_up["name"]]
         if not await drafter.is_called_for(chosen, PASSABLE if chance >= SURE else FITTING):
@@ -60,6 +65,8 @@ async def first_step(drafter: Drafter, forced: Sequence[ToolSpec]) -> Step:
         # The user may leave one value to the model, such as a path.
         if not calls or (chance < SURE and len(drafter.inventions(calls[0])) > 1):
             return [], []
+    elif chance < CERTAIN and await _is_near_miss(drafter, calls[0]):
+        return [], []
     return _split(drafter, calls)
 
 
@@ -73,6 +80,15 @@ async def next_step(drafter: Drafter, plan: list[str], forced: Sequence[ToolSpec
             return [call], plan[n:]
     call = await _overlooked(drafter)
     return [call] if call else [], []
+
+
+async def _is_near_miss(drafter: Drafter, call: ToolCall) -> bool:
+    """Whether a call made of the user's own words went to a tool that only resembles the one needed."""
+    request = drafter.exchange.request
+    # Among several tools a call may be a step on the way, which no judge would see. Its examples are in English.
+    if len(drafter.tools) > 1 or not is_latin(request) or passes_identifier(call, request):
+        return False
+    return not await drafter.is_called_for(drafter.tools[call["name"]], PASSABLE)
 
 
 def _split(drafter: Drafter, calls: list[ToolCall]) -> Step:
