@@ -2,8 +2,9 @@
 
     FERRULE_TEST_DATA=folder python benchmarks/embedded/run.py [--sample tune] [--method baseline] [--table]
 
-Each answer is appended to a file in the cache folder, so a run that is stopped goes on where it was.
-Ferrule's answers are filed under --label: give a new one after changing the method.
+Each answer is appended to a file, so a run that is stopped goes on where it was. Ferrule's answers are filed in
+the cache folder under --label: give a new one after changing the method. The baseline's take hours and do not
+depend on the method, so they are kept in baseline/, beside this file.
 """
 
 import argparse
@@ -158,10 +159,13 @@ def main() -> None:
     single, runs = iter(bfcl.load(data, options.sample)), two_step.load(options.sample)
     cases = [case for run in runs for case in (*itertools.islice(single, 2 * len(bfcl.FILES)), run)]
     cases = [case for case in (*cases, *single) if case["category"] in (options.category or CATEGORIES)]
-    folder = cache_folder() / "benchmarks" / re.sub(r"[^\w.-]", "_", options.model)
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = {"ferrule": folder / f"ferrule-{options.label}.jsonl", "baseline": folder / "baseline.jsonl"}
+    model = re.sub(r"[^\w.-]", "_", options.model)
+    paths = {
+        "ferrule": cache_folder() / "benchmarks" / model / f"ferrule-{options.label}.jsonl",
+        "baseline": Path(__file__).parent / "baseline" / f"{model}.jsonl",
+    }
     for method, path in paths.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
         if not options.table and options.method in (None, method):
             asyncio.run(measure(options, cases, method, path))
     print_table(cases, paths)
