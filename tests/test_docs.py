@@ -14,10 +14,12 @@ import pytest
 
 from ferrule import models
 from ferrule.testing import ScriptedModel
+from tests.support.processes import require_sandbox
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+SANDBOXED = re.compile(r"\b(Shell|Python)Tools\(")
 
 
 def sample(schema, root):
@@ -56,8 +58,10 @@ def offline(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_page_runs(page, monkeypatch):
+def test_page_runs(page, monkeypatch, tmp_path):
     text = page.read_text("utf-8")
+    if any(map(SANDBOXED.search, BLOCK.findall(text))):
+        require_sandbox(tmp_path)
     module = types.ModuleType("manual_page")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     with asyncio.Runner() as runner:

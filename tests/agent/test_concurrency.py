@@ -121,10 +121,9 @@ def test_ctrl_c_stops_a_blocking_run_and_the_session_goes_on(body):
         "async def wait(): print('in', flush=True); await asyncio.sleep(120)" if body == "ASYNC" else body
     )
     child = script(f"""
-        import asyncio, signal, time
+        import asyncio, time
         from ferrule import Agent
         from ferrule.testing import ScriptedModel, call
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         {definition}
         agent = Agent(ScriptedModel([call("wait"), "again"]), tools=wait)
         try:

@@ -135,9 +135,7 @@ def test_a_session_begun_in_code_resumes_with_agent(spawn, provider):
 def test_ctrl_c_exits_with_130_and_says_how_to_go_on(spawn, provider):
     asked, release = threading.Event(), threading.Event()
     provider.script += [lambda body: (asked.set(), release.wait(), "late")[2]]
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A child inherits "ignore".
     process = spawn("run", "hi", "--session", "s")
-    signal.signal(signal.SIGINT, previous)
     asked.wait()
     process.send_signal(signal.SIGINT)
     _, err = process.communicate()
