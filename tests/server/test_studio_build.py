@@ -66,7 +66,8 @@ def test_the_package_builds_without_the_page_and_notes_why(project, programs, pr
 
 def test_the_page_is_built_once_and_travels_through_the_sdist(project, tmp_path):
     with tarfile.open(build(project, "sdist", node="echo v20.19.0", npm=WORKING_NPM)) as archive:
-        archive.extractall(tmp_path / "unpacked", filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in Python 3.11.4.
+        archive.extractall(tmp_path / "unpacked")
     unpacked = next((tmp_path / "unpacked").iterdir())
     assert page_of(build(unpacked))["index.html"] == "built\n"
     (unpacked / "studio/src/App.tsx").write_text("changed")
