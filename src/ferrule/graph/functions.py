@@ -11,6 +11,7 @@ from types import CodeType
 from typing import Any, Literal, get_args, get_origin
 
 from ferrule.errors import ConfigError
+from ferrule.runtime.signatures import inspect_signature
 from ferrule.tools.context import RunContext
 
 _LOADS_A_NAME = ("LOAD_CONST", "LOAD_GLOBAL", "LOAD_DEREF", "LIST_EXTEND")
@@ -37,7 +38,7 @@ class Function:
         self.returns: Any = None
         self._context = self._config = ""
         try:
-            signature = inspect.signature(function)
+            signature = inspect_signature(function)
         except ValueError:
             return
         parameters = list(signature.parameters.values())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import inspect
 from collections import abc
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
@@ -13,6 +12,7 @@ from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, 
 from ferrule.errors import ConfigError, suggest
 from ferrule.graph.messages import add_messages, with_ids
 from ferrule.graph.plan import Update
+from ferrule.runtime.signatures import inspect_signature
 
 _CONCRETE: dict[Any, type] = {
     **dict.fromkeys((list, abc.Sequence, abc.MutableSequence), list),
@@ -62,7 +62,7 @@ class StateSchema:
                 continue
             try:
                 with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
-                    inspect.signature(reducer).bind(None, None)
+                    inspect_signature(reducer).bind(None, None)
             except TypeError:
                 raise ConfigError(
                     f"The reducer of {key!r} must take two values: the old and the new."

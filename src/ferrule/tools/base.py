@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeAlias, TypedDict, Unpack, cast, get_a
 from ferrule.errors import ConfigError, ToolError, refuse_unknown, suggest, warn
 from ferrule.messages import ToolCall, ToolMessage
 from ferrule.runtime.blocking import on_callers_thread, run_blocking
+from ferrule.runtime.signatures import inspect_signature
 from ferrule.runtime.threads import in_thread
 from ferrule.tools.context import RunContext
 from ferrule.tools.result import MAX_RESULT_CHARS, ToolResult, to_failure, to_result
@@ -229,7 +230,7 @@ class Tool:
 
 def check_predicate(predicate: Callable[..., Any], what: str, *parameters: str) -> None:
     try:
-        inspect.signature(predicate).bind(*parameters)
+        inspect_signature(predicate).bind(*parameters)
         fits = not inspect.iscoroutinefunction(predicate)
     except (TypeError, ValueError) as error:
         fits = isinstance(error, ValueError)  # A built-in, which cannot be checked.
@@ -269,7 +270,7 @@ def _read_effects(name: str, options: ToolOptions) -> frozenset[str]:
 
 def _takes_context(handler: Callable[..., Any], name: str) -> bool:
     try:
-        signature = inspect.signature(handler)
+        signature = inspect_signature(handler)
     except ValueError:
         return False
     for count in (1, 2):

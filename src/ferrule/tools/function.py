@@ -5,11 +5,13 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from ferrule.errors import ConfigError
+from ferrule.runtime.signatures import inspect_signature
 from ferrule.tools.base import Arguments, Tool, ToolOptions
 from ferrule.tools.context import RunContext
 from ferrule.tools.signature import signature_of, unwrap
@@ -55,7 +57,8 @@ class FunctionTool(Tool, Generic[P, R]):
         self.__wrapped__: Callable[..., Any] = function
         if type(self) is FunctionTool:
             for attribute in ("__doc__", "__module__", "__qualname__", "__annotations__"):
-                setattr(self, attribute, getattr(target, attribute, None))
+                with suppress(NameError):  # From Python 3.14, reading annotations evaluates them.
+                    setattr(self, attribute, getattr(target, attribute, None))
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Pickled by name, like the function whose place it has taken."""
@@ -94,7 +97,7 @@ def _awaits_instance(function: Callable[..., Any]) -> bool:
     scope = function.__qualname__.rpartition(".")[0]
     if not scope or scope.endswith("<locals>"):
         return False
-    return next(iter(inspect.signature(function).parameters), None) in ("self", "cls")
+    return next(iter(inspect_signature(function).parameters), None) in ("self", "cls")
 
 
 @overload

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from weakref import WeakKeyDictionary
 
 from ferrule.errors import ConfigError
+from ferrule.runtime.signatures import inspect_signature
 from ferrule.tools.context import RunContext
 from ferrule.tools.docstring import read_docstring
 from ferrule.tools.plain import PlainValidator, is_plain
@@ -27,7 +28,7 @@ class Signature:
         target, bound = unwrap(function)
         owner = getattr(target, "__qualname__", type(target).__name__)
         try:
-            parameters = list(inspect.signature(function).parameters.values())[skip_first:]
+            parameters = list(inspect_signature(function).parameters.values())[skip_first:]
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{owner} has no readable signature. Wrap it in a typed function.") from error
         parameters = [p for p in parameters if p.kind not in _STARRED and p.name not in bound]

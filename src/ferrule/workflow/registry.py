@@ -12,6 +12,7 @@ from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.graph.functions import resolve_hint
 from ferrule.graph.plan import check_node_name
 from ferrule.graph.visit import Visit
+from ferrule.runtime.signatures import inspect_signature
 from ferrule.tools.context import RunContext
 from ferrule.workflow.ports import NO_DEFAULT, Port
 
@@ -155,7 +156,7 @@ def _read_signature(function: Callable[..., Any], output: str | None) -> Signatu
     import docstring_parser
 
     notes = {p.arg_name: p.description or "" for p in docstring_parser.parse(function.__doc__ or "").params}
-    signature = inspect.signature(function)
+    signature = inspect_signature(function)
     inputs, injected = {}, {}
     for name, parameter in signature.parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
