@@ -33,7 +33,8 @@ the package ships its types. `=…` marks an optional keyword.
 
 def summary(item: object) -> str:
     doc = vars(item).get("__doc__") if inspect.isclass(item) else item.__doc__
-    if not doc or doc.startswith(f"{getattr(item, '__name__', '')}("):  # A dataclass writes its own.
+    # A dataclass writes its own: its signature, or from Python 3.15 an object that makes that on demand.
+    if not isinstance(doc, str) or doc.startswith(f"{getattr(item, '__name__', '')}("):
         return ""
     return " ".join(inspect.cleandoc(doc).split("\n\n")[0].split())
 

@@ -1,6 +1,5 @@
 """Recorded exchanges with real providers: each reads right, and our follow-ups match the recorded ones."""
 
-import base64
 import json
 import random
 
@@ -117,8 +116,8 @@ def essence(value):
         kept.pop(key, None)
     if "arguments" in kept:
         kept["arguments"] = json.loads(kept["arguments"])
-    if "thoughtSignature" in kept:
-        kept["thoughtSignature"] = base64.urlsafe_b64decode(kept["thoughtSignature"])
+    if "thoughtSignature" in kept:  # It comes in either of base64's alphabets.
+        kept["thoughtSignature"] = kept["thoughtSignature"].replace("-", "+").replace("_", "/")
     if kept.get("type") == "function_call" or "args" in kept or "pyd_ai" in kept.get("id", ""):
         kept.pop("id", None)
     return kept
