@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import threading
+import time
 from typing import Any
 
 
@@ -45,6 +46,7 @@ def main() -> None:
     try:
         server = _start(settings)
     except Exception as error:
+        time.sleep(0.5)  # llama.cpp logs the real reason from a thread, which Python has no way to flush.
         print(error, file=sys.stderr, flush=True)
         os._exit(1)
     os.write(answer, f"{server.listening_address}\n".encode())
