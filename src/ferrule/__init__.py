@@ -6,6 +6,9 @@ from ferrule.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
+    from ferrule.agent.history import KeepLast
+    from ferrule.agent.prompt import Ruleset
+    from ferrule.agent.result import RunResult
     from ferrule.errors import (
         ConfigError,
         FerruleError,
@@ -18,12 +21,9 @@ if TYPE_CHECKING:
         ToolError,
     )
     from ferrule.hooks import Hook
-    from ferrule.loop.budget import Budget
-    from ferrule.loop.decisions import Approve, Deny
-    from ferrule.loop.history import KeepLast
-    from ferrule.loop.prompt import Ruleset
-    from ferrule.loop.result import RunResult
     from ferrule.messages import Media
+    from ferrule.run.budget import Budget
+    from ferrule.run.decisions import Approve, Deny
     from ferrule.sessions import Sessions
     from ferrule.tools import RunContext, Tool, Toolkit, ToolResult, tool
 
@@ -60,20 +60,20 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "Agent": ".agent",
-        "Approve": ".loop.decisions",
-        "Budget": ".loop.budget",
+        "Approve": ".run.decisions",
+        "Budget": ".run.budget",
         "ConfigError": ".errors",
-        "Deny": ".loop.decisions",
+        "Deny": ".run.decisions",
         "FerruleError": ".errors",
         "Hook": ".hooks",
-        "KeepLast": ".loop.history",
+        "KeepLast": ".agent.history",
         "LimitReached": ".errors",
         "Media": ".messages",
         "ModelError": ".errors",
         "OutputError": ".errors",
-        "Ruleset": ".loop.prompt",
+        "Ruleset": ".agent.prompt",
         "RunContext": ".tools",
-        "RunResult": ".loop.result",
+        "RunResult": ".agent.result",
         "SessionBusy": ".errors",
         "SessionNotFound": ".errors",
         "Sessions": ".sessions",

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 from ferrule.agent import Agent
+from ferrule.agent.output import OutputSchema
+from ferrule.agent.prompt import Ruleset
 from ferrule.agentfile.secrets import expand, refuse_secrets
 from ferrule.agentfile.values import Node, takes_paths
 from ferrule.errors import ConfigError
-from ferrule.loop.budget import Budget
-from ferrule.loop.output import OutputSchema
-from ferrule.loop.prompt import Ruleset
 from ferrule.models.presets import resolve_model
 from ferrule.models.settings import Settings, check_setting
 from ferrule.protocols import Model
+from ferrule.run.budget import Budget
 from ferrule.stores import Store, open_store
 from ferrule.text.datafile import read_datafile
 from ferrule.toolkits.registry import build_toolkit, toolkit_settings

@@ -8,12 +8,12 @@ from typing import IO, Any
 import msgspec
 
 from ferrule.agent import Agent
+from ferrule.agent.output import OutputSchema
 from ferrule.batch.columns import RowTemplate, find_column, require_column
 from ferrule.batch.options import BatchOptions, Progress, count_row
 from ferrule.batch.output import Output, State
 from ferrule.batch.results import MAX_ROWS, Outcome
 from ferrule.errors import ConfigError
-from ferrule.loop.output import OutputSchema
 from ferrule.models import Local
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import storable

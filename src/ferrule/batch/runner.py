@@ -14,6 +14,8 @@ from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
 from ferrule.agent import Agent
+from ferrule.agent.config import RunSpec
+from ferrule.agent.result import RunResult
 from ferrule.batch.gate import Gate, Meter, Stopped
 from ferrule.batch.options import Progress, count_row
 from ferrule.batch.pace import Pace
@@ -22,8 +24,6 @@ from ferrule.batch.results import Outcome
 from ferrule.errors import ConfigError, ContextOverflow, FerruleError, ModelError, StoreError
 from ferrule.events import Emit
 from ferrule.journal.state import State
-from ferrule.loop.result import RunResult
-from ferrule.loop.setup import RunSpec
 from ferrule.models import Local
 from ferrule.runtime.threads import in_thread
 from ferrule.text.safe import storable

@@ -157,8 +157,8 @@ class AgentFlags:
     def build(self, store: Store | str | None, *, attended: bool = False) -> Agent:
         """Flags override what `--agent` says. `attended` means that a person can answer questions."""
         from ferrule.agent import Agent
-        from ferrule.loop.budget import Budget
         from ferrule.models import resolve_model
+        from ferrule.run.budget import Budget
 
         settings: dict[str, Any] = {}
         if self.tools is not None or not self.agent:

@@ -11,7 +11,7 @@ from ferrule.cli.printing import remark
 from ferrule.errors import ConfigError
 from ferrule.journal.records import RunStarted
 from ferrule.journal.store import latest_start
-from ferrule.loop.decisions import Approve, Decision, Deny
+from ferrule.run.decisions import Approve, Decision, Deny
 from ferrule.sessions import Sessions
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
 
+from ferrule.agent.config import RunSpec
 from ferrule.graph.control import Command
 from ferrule.graph.flow import StateFlow, read_targets
 from ferrule.graph.functions import Function
@@ -14,7 +15,6 @@ from ferrule.graph.messages import messages_of
 from ferrule.graph.plan import Node, Outcome, Update
 from ferrule.graph.schema import StateSchema
 from ferrule.graph.visit import Visit
-from ferrule.loop.setup import RunSpec
 from ferrule.messages import AnyMessage, SystemMessage
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from ferrule.graph.plan import Answers, Flow, Outcome, Plan, Route, Update
 from ferrule.journal import graph_records as g
 from ferrule.journal.records import AnyRecord, RunEnded, RunStarted, Status
 from ferrule.journal.store import live_records
-from ferrule.loop.decisions import Approve, Decision
+from ferrule.run.decisions import Approve, Decision
 from ferrule.usage import Usage
 
 

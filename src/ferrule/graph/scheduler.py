@@ -19,7 +19,7 @@ from ferrule.graph.stretch import Stretch
 from ferrule.graph.visit import Visit
 from ferrule.journal import graph_records as g
 from ferrule.journal.store import Journal, new_id
-from ferrule.loop.lifecycle import Lifecycle, starts_run
+from ferrule.run.lifecycle import Lifecycle, starts_run
 from ferrule.runtime.protected import redact
 from ferrule.stores.memory import MemoryStore
 from ferrule.text.safe import clip, storable

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from ferrule.agent.config import Config, RunSpec
+from ferrule.agent.turn import settle_turn
 from ferrule.errors import ConfigError
 from ferrule.events import Emit, ignore
 from ferrule.graph.messages import messages_of
 from ferrule.hooks import Hook
-from ferrule.loop.budget import Budget
-from ferrule.loop.decisions import Deny
-from ferrule.loop.setup import Config, RunSpec
-from ferrule.loop.turn import settle_turn
 from ferrule.messages import AIMessage, ToolCall
 from ferrule.protocols import Request
+from ferrule.run.budget import Budget
+from ferrule.run.decisions import Deny
 from ferrule.runtime.blocking import run_blocking
 from ferrule.stores.memory import MemoryStore
 from ferrule.tools.approval import Policy, read_policy

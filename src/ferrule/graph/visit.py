@@ -16,7 +16,7 @@ from ferrule.events import Emit, Event, Nested, ignore
 from ferrule.graph.plan import Paused
 from ferrule.journal.graph_records import NodeKept, Question
 from ferrule.journal.store import child_session
-from ferrule.loop.decisions import nested_decisions
+from ferrule.run.decisions import nested_decisions
 from ferrule.text.safe import storable
 from ferrule.text.values import to_text
 from ferrule.tools.context import Cleanup, RunContext

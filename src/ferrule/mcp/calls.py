@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ferrule.errors import FerruleError, ToolError, suggest
 from ferrule.journal.records import Pending
 from ferrule.journal.store import new_id
-from ferrule.loop.decisions import Deny
+from ferrule.run.decisions import Deny
 from ferrule.runtime.blocking import on_callers_thread
 from ferrule.tools.approval import Policy, read_policy, under_rule
 from ferrule.tools.base import Arguments, Tool

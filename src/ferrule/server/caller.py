@@ -14,7 +14,7 @@ from fastapi.responses import StreamingResponse
 from ferrule.errors import FerruleError
 from ferrule.journal.records import AnyRecord
 from ferrule.journal.store import MAX_SESSION_NAME, SessionInfo, check_session_name, new_id
-from ferrule.loop.decisions import Approve, Deny
+from ferrule.run.decisions import Approve, Deny
 from ferrule.server.bodies import Decision, Delivery, ResumeRequest
 from ferrule.server.follow import Cursor, follow
 from ferrule.server.jobs import Job, Kind

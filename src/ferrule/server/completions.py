@@ -8,10 +8,10 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from ferrule.agent.prompt import prompt_messages
 from ferrule.errors import ConfigError, ContextOverflow, FerruleError
 from ferrule.events import TextDelta
 from ferrule.journal.records import ModelReplied
-from ferrule.loop.prompt import prompt_messages
 from ferrule.server.caller import Caller, Calling, IdempotencyKey, event_stream, json_response
 from ferrule.server.completion_request import ChatRequest
 from ferrule.server.follow import TextReset, follow

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Response
 
+from ferrule.agent.prompt import prompt_messages
 from ferrule.errors import ConfigError, suggest
 from ferrule.journal.store import (
     CHILD_MARK,
@@ -14,7 +15,6 @@ from ferrule.journal.store import (
     status_of,
     title_of,
 )
-from ferrule.loop.prompt import prompt_messages
 from ferrule.messages import HumanMessage
 from ferrule.protocols import model_name
 from ferrule.server import bodies as b

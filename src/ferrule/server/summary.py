@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from ferrule.agent.output import OutputSchema
 from ferrule.journal import graph_records as g
 from ferrule.journal.records import AnyRecord, ModelReplied, RunEnded, RunStarted
 from ferrule.journal.state import State
 from ferrule.journal.store import live_records, paused_nodes, status_of
-from ferrule.loop.output import OutputSchema
 from ferrule.server.jobs import Kind
 from ferrule.server.problems import Problem
 from ferrule.server.wire import node_values

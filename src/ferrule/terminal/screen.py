@@ -10,11 +10,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TextIO
 
+from ferrule.agent.config import RunSpec
+from ferrule.agent.result import RunResult
 from ferrule.events import Emit, Event, Nested, Notice, TextDelta
 from ferrule.journal.records import CallFinished, CallStarted, Compacted, ModelReplied, Pending, ReplyRejected
-from ferrule.loop.decisions import Decision, Deny
-from ferrule.loop.result import RunResult
-from ferrule.loop.setup import RunSpec
+from ferrule.run.decisions import Decision, Deny
 from ferrule.runtime.streams import Stream
 from ferrule.terminal.calls import Line, call_heading, leaves_sandbox, question_lines, result_lines
 from ferrule.terminal.waiting import Waiting

@@ -10,6 +10,11 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
 from ferrule.agent import Agent
+from ferrule.agent.calls import CHANGED_ARGUMENTS, TeamResult
+from ferrule.agent.config import RunSpec
+from ferrule.agent.paging import paging_hint
+from ferrule.agent.result import RunResult
+from ferrule.agent.teams import Delegation
 from ferrule.errors import ConfigError, FerruleError, LimitReached
 from ferrule.events import Emit, Event
 from ferrule.hooks import Hook
@@ -26,14 +31,9 @@ from ferrule.journal.records import (
     RunStarted,
 )
 from ferrule.journal.store import live_records
-from ferrule.loop.calls import CHANGED_ARGUMENTS, TeamResult
-from ferrule.loop.decisions import Approve, Decision, Deny
-from ferrule.loop.paging import paging_hint
-from ferrule.loop.result import RunResult
-from ferrule.loop.setup import RunSpec
-from ferrule.loop.teams import Delegation
 from ferrule.messages import AIMessage, ToolCall
 from ferrule.protocols import Request
+from ferrule.run.decisions import Approve, Decision, Deny
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.threads import in_thread
 from ferrule.sessions import Sessions, read_export

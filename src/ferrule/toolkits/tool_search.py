@@ -9,10 +9,10 @@ from weakref import WeakSet
 
 import msgspec
 
+from ferrule.agent.run import Run
+from ferrule.agent.teams import Handoff
 from ferrule.errors import ConfigError
 from ferrule.hooks import Hook
-from ferrule.loop.run import Run
-from ferrule.loop.teams import Handoff
 from ferrule.messages import AIMessage, AnyMessage, ToolMessage
 from ferrule.protocols import Request
 from ferrule.runtime.threads import in_thread

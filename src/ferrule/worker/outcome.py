@@ -6,10 +6,10 @@ from temporalio.exceptions import ApplicationError
 
 from ferrule import errors
 from ferrule.agent import Agent
+from ferrule.agent.output import OutputSchema
+from ferrule.agent.result import RunResult
 from ferrule.journal.records import AnyRecord, RunEnded
 from ferrule.journal.state import State
-from ferrule.loop.output import OutputSchema
-from ferrule.loop.result import RunResult
 from ferrule.messages import AIMessage
 from ferrule.worker.link import CANCELLED
 from ferrule.worker.recording import Rehearsal

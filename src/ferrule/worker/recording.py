@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ferrule.agent import Agent
+from ferrule.agent.config import RunSpec
 from ferrule.errors import ConfigError, StoreError
 from ferrule.graph.plan import GraphSpec
 from ferrule.journal import graph_records as g
@@ -26,9 +27,8 @@ from ferrule.journal.store import (
     new_id,
     status_of,
 )
-from ferrule.loop.decisions import Decisions, decision_records, nested_decisions
-from ferrule.loop.lifecycle import starts_run
-from ferrule.loop.setup import RunSpec
+from ferrule.run.decisions import Decisions, decision_records, nested_decisions
+from ferrule.run.lifecycle import starts_run
 from ferrule.tools.base import Tool
 from ferrule.worker.targets import Target
 from ferrule.workflow import Workflow

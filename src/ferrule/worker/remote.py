@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from ferrule.agent.output import OutputSchema
 from ferrule.errors import ConfigError, SessionBusy
 from ferrule.events import Emit, ignore
 from ferrule.journal.graph_records import GraphStarted
@@ -20,7 +21,6 @@ from ferrule.journal.store import (
     new_id,
     status_of,
 )
-from ferrule.loop.output import OutputSchema
 from ferrule.runtime.blocking import run_blocking
 from ferrule.sessions import Sessions
 from ferrule.worker.definition import Ticket

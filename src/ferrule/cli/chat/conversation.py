@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ferrule.agent import Agent
+from ferrule.agent.config import RunSpec
 from ferrule.cli import EXIT_FAILED, EXIT_LIMIT, EXIT_PAUSED, exit_code
 from ferrule.cli.chat.screen import ChatScreen
 from ferrule.cli.options import AgentFlags
@@ -15,7 +16,6 @@ from ferrule.errors import ConfigError, FerruleError, LimitReached, suggest
 from ferrule.journal.records import AnyRecord, CallFinished, Compacted, ModelReplied
 from ferrule.journal.state import State
 from ferrule.journal.store import new_id
-from ferrule.loop.setup import RunSpec
 from ferrule.messages import AIMessage, HumanMessage
 from ferrule.models.presets import PRESETS, resolve_model
 from ferrule.protocols import model_name

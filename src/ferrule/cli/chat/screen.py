@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ferrule.journal.records import Pending
-from ferrule.loop.decisions import Decision
+from ferrule.run.decisions import Decision
 from ferrule.runtime.streams import Stream
 from ferrule.terminal.calls import leaves_sandbox
 from ferrule.terminal.screen import Screen, read_decision

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal, TypedDict
 from pydantic import BeforeValidator, PlainValidator
 
 from ferrule.agent import Agent
+from ferrule.agent.output import OutputSchema
+from ferrule.agent.prompt import Ruleset, prompt_messages
 from ferrule.errors import ConfigError, suggest
 from ferrule.events import Notice, ignore
 from ferrule.graph.visit import Visit
 from ferrule.journal.store import CHILD_MARK
-from ferrule.loop.output import OutputSchema
-from ferrule.loop.prompt import Ruleset, prompt_messages
 from ferrule.runtime.protected import hide_passwords
 from ferrule.sessions import copy_session
 from ferrule.tools.toolkit import Toolkit, as_tool

@@ -17,15 +17,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from ferrule.agent.paging import paging_hint
+from ferrule.agent.run import Run
 from ferrule.errors import FerruleError, ToolError, suggest
 from ferrule.events import Notice
 from ferrule.hooks import wrap
 from ferrule.journal.records import ApprovalAsked, CallFinished, CallStarted, Pending, Reason
 from ferrule.journal.state import OpenCall
-from ferrule.loop.decisions import missing_tool
-from ferrule.loop.paging import paging_hint
-from ferrule.loop.run import Run
 from ferrule.messages import ToolCall
+from ferrule.run.decisions import missing_tool
 from ferrule.runtime.blocking import on_callers_thread
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import clip, storable

@@ -8,15 +8,15 @@ from typing import Any, Unpack
 
 from msgspec.structs import replace
 
+from ferrule.agent.calls import DelegateStopped, TeamResult
+from ferrule.agent.config import Config, RunSpec
+from ferrule.agent.loop import advance
+from ferrule.agent.run import Run
 from ferrule.errors import ConfigError, FerruleError, OutputError, ToolError
 from ferrule.events import Event, Nested, ignore
 from ferrule.journal.store import child_session
-from ferrule.loop.calls import DelegateStopped, TeamResult
-from ferrule.loop.decisions import nested_decisions
-from ferrule.loop.drive import advance
-from ferrule.loop.run import Run
-from ferrule.loop.setup import Config, RunSpec
 from ferrule.messages import HumanMessage
+from ferrule.run.decisions import nested_decisions
 from ferrule.stores.memory import MemoryStore
 from ferrule.tools.base import Tool, ToolOptions
 from ferrule.tools.context import RunContext

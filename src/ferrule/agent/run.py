@@ -9,6 +9,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from ferrule.agent.config import Config, RunSpec
+from ferrule.agent.output import OutputSchema
+from ferrule.agent.paging import result_reader
 from ferrule.errors import ConfigError, LimitReached
 from ferrule.events import Emit
 from ferrule.hooks import Hook, wrap
@@ -16,13 +19,10 @@ from ferrule.journal.records import AnyRecord, Configured
 from ferrule.journal.state import State
 from ferrule.journal.store import Journal
 from ferrule.journal.view import READ_RESULT
-from ferrule.loop.decisions import decision_records
-from ferrule.loop.lifecycle import Lifecycle
-from ferrule.loop.output import OutputSchema
-from ferrule.loop.paging import result_reader
-from ferrule.loop.setup import Config, RunSpec
 from ferrule.messages import AIMessage, SystemMessage
 from ferrule.protocols import Request, ToolSpec, model_name
+from ferrule.run.decisions import decision_records
+from ferrule.run.lifecycle import Lifecycle
 from ferrule.text.safe import one_line
 from ferrule.tools.approval import NamedRule, Rule
 from ferrule.tools.context import RunContext

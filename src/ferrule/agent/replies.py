@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ferrule.agent import compaction
+from ferrule.agent.run import Run
 from ferrule.errors import ConfigError, ContextOverflow, ModelError, OutputError
 from ferrule.events import Event, TextDelta
 from ferrule.journal.records import ModelReplied, ReplyRejected
 from ferrule.journal.store import new_id
-from ferrule.loop import compaction
-from ferrule.loop.run import Run
 from ferrule.messages import AIMessage, ToolCall
 from ferrule.protocols import Request
 from ferrule.text.safe import one_line

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from ferrule.agent.config import Config, RunSpec
+from ferrule.agent.loop import advance, compact
+from ferrule.agent.output import OutputSchema
+from ferrule.agent.prompt import Prompt, PromptContext, Rulesets, prompt_messages, read_rulesets, system_text
+from ferrule.agent.result import RunResult
+from ferrule.agent.teams import Delegation, Handoff, link_handoffs, team_of, team_tools
 from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.events import Emit, ignore
 from ferrule.hooks import Hook
 from ferrule.journal.state import State
 from ferrule.journal.store import check_session_name
-from ferrule.loop.budget import Budget
-from ferrule.loop.decisions import Decisions
-from ferrule.loop.drive import advance, compact
-from ferrule.loop.output import OutputSchema
-from ferrule.loop.prompt import Prompt, PromptContext, Rulesets, prompt_messages, read_rulesets, system_text
-from ferrule.loop.result import RunResult
-from ferrule.loop.setup import Config, RunSpec
-from ferrule.loop.teams import Delegation, Handoff, link_handoffs, team_of, team_tools
 from ferrule.protocols import Model
+from ferrule.run.budget import Budget
+from ferrule.run.decisions import Decisions
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.streams import AsyncStream, Stream
 from ferrule.stores import StoreLike, open_store

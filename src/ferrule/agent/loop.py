@@ -5,18 +5,18 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from ferrule.agent.calls import settle_calls
+from ferrule.agent.compaction import room, shorten
+from ferrule.agent.config import Config, RunSpec
+from ferrule.agent.replies import accept_answer, ask_model
+from ferrule.agent.result import RunResult
+from ferrule.agent.run import Run
 from ferrule.errors import ConfigError, SessionNotFound
 from ferrule.events import Emit, ignore
 from ferrule.journal.records import RunEnded, RunStarted, Status
 from ferrule.journal.state import State
 from ferrule.journal.store import Journal, new_id
-from ferrule.loop.calls import settle_calls
-from ferrule.loop.compaction import room, shorten
-from ferrule.loop.lifecycle import starts_run
-from ferrule.loop.replies import accept_answer, ask_model
-from ferrule.loop.result import RunResult
-from ferrule.loop.run import Run
-from ferrule.loop.setup import Config, RunSpec
+from ferrule.run.lifecycle import starts_run
 
 _SMALLEST_WORTH_COMPACTING = 500
 

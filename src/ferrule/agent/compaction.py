@@ -11,13 +11,13 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from ferrule.agent.run import Run
 from ferrule.errors import ModelError
 from ferrule.events import ignore
 from ferrule.hooks import Hook
 from ferrule.journal.records import Compacted
 from ferrule.journal.state import State
 from ferrule.journal.view import cleared, compacted_view, text_tokens, tokens
-from ferrule.loop.run import Run
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
 from ferrule.protocols import Request
 from ferrule.text.safe import clip

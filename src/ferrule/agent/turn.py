@@ -7,14 +7,14 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from ferrule.agent.calls import settle_calls
+from ferrule.agent.config import Config, RunSpec
+from ferrule.agent.paging import paging_hint
+from ferrule.agent.run import Run
 from ferrule.events import Emit
 from ferrule.journal.records import ModelReplied, Pending, RunStarted
 from ferrule.journal.state import State
 from ferrule.journal.store import Journal, new_id
-from ferrule.loop.calls import settle_calls
-from ferrule.loop.paging import paging_hint
-from ferrule.loop.run import Run
-from ferrule.loop.setup import Config, RunSpec
 from ferrule.messages import AIMessage, ToolCall, ToolMessage
 from ferrule.usage import Usage
 

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from ferrule.agent.output import OutputSchema
 from ferrule.hooks import Hook
 from ferrule.journal.store import Store
-from ferrule.loop.budget import Budget
-from ferrule.loop.decisions import Decisions
-from ferrule.loop.output import OutputSchema
 from ferrule.messages import AnyMessage
 from ferrule.protocols import Model
+from ferrule.run.budget import Budget
+from ferrule.run.decisions import Decisions
 from ferrule.tools.approval import Rule
 from ferrule.tools.toolkit import ToolSet
 
 if TYPE_CHECKING:
-    from ferrule.loop.run import Run
+    from ferrule.agent.run import Run
 
 
 class Config(Struct, frozen=True):

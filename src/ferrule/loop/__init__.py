@@ -1,1 +1,0 @@
-"""The one loop behind blocking, async, streamed, resumed and nested runs. Start with `drive.py`."""
