@@ -47,12 +47,12 @@ def check_carts(red, blue):
     assert len(red.usage.parts) == len(blue.usage.parts) == 2
 
 
-def test_c7_threads_share_nothing(cart_agent):
+def test_threads_share_nothing(cart_agent):
     with ThreadPoolExecutor(2) as pool:
         check_carts(*pool.map(lambda colour: cart_agent.run("go", deps={"cart": colour}), ["red", "blue"]))
 
 
-async def test_c7_tasks_share_nothing(cart_agent):
+async def test_tasks_share_nothing(cart_agent):
     check_carts(*await asyncio.gather(*(cart_agent.arun("go", deps={"cart": c}) for c in ["red", "blue"])))
 
 
@@ -90,7 +90,7 @@ def test_a_blocking_run_works_inside_a_tool(kind):
     assert outer.run("go").content == "deep"
 
 
-async def test_c1_cancelling_keeps_finished_results_and_a_history_that_providers_accept():
+async def test_cancelling_keeps_finished_results_and_a_history_that_providers_accept():
     running = asyncio.Event()
 
     async def slow():

@@ -43,7 +43,7 @@ def test_a_session_continues_and_an_unnamed_run_leaves_nothing():
     assert [info.id for info in agent.sessions.list()] == ["chat"]
 
 
-def test_a12_mistakes_go_back_to_the_model():
+def test_mistakes_go_back_to_the_model():
     broken = tool(lambda: 1 / 0, name="broken")
     cut_off = {**call("stock"), "error": "The arguments were cut off."}
     mistakes = [call("get_stock_level", sku="K7"), call("stock", code="K7"), cut_off, call("broken")]
@@ -232,7 +232,7 @@ def test_the_hand_driven_path():
     assert provider.requests[1]["messages"][-1]["content"] == "15"
 
 
-def test_c2_a_history_with_an_orphaned_call_is_repaired():
+def test_a_history_with_an_orphaned_call_is_repaired():
     orphan = {"id": "c1", "type": "function", "function": {"name": "stock", "arguments": "{}"}}
     history = [
         {"role": "user", "content": "count K7"},

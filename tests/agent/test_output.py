@@ -87,7 +87,7 @@ def test_an_invalid_schema_is_refused_up_front(schema):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-def test_f1_the_schema_does_not_keep_tools_from_running(streamed):
+def test_the_schema_does_not_keep_tools_from_running(streamed):
     def strict_server(body):
         if "response_format" in body:
             return '{"units":0}'
@@ -108,7 +108,7 @@ def test_a_retry_after_tools_has_the_provider_enforce_the_schema():
     assert provider.requests[2]["tool_choice"] == "none"
 
 
-def test_f3_an_open_dict_is_sent_as_non_strict_and_checked_here():
+def test_an_open_dict_is_sent_as_non_strict_and_checked_here():
     class Tally(BaseModel):
         counts: dict[str, int]
 

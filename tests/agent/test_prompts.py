@@ -79,7 +79,7 @@ def test_media_goes_with_the_text(tmp_path):
 
 
 @pytest.mark.parametrize("count", range(1, 8))
-def test_c3_a_limit_by_count_never_parts_a_call_from_its_results(count):
+def test_a_limit_by_count_never_parts_a_call_from_its_results(count):
     calls = [{"id": id, "name": "stock", "args": {}} for id in ("c1", "c2")]
     history = [
         *(SystemMessage("rules"), HumanMessage("count"), AIMessage("", calls)),

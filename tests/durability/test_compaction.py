@@ -62,7 +62,7 @@ def test_one_result_larger_than_the_window_is_clipped():
 
 
 @pytest.mark.parametrize("summaries_work", [True, False])
-def test_c4_an_overflow_is_recovered_in_a_bounded_number_of_requests(summaries_work):
+def test_an_overflow_is_recovered_in_a_bounded_number_of_requests(summaries_work):
     def small_window(body):
         summarising = body["messages"][0]["content"].startswith("Summarise")
         if len(json.dumps(body)) > 8000 or (summarising and not summaries_work):

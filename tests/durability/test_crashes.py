@@ -87,7 +87,7 @@ def test_random_runs_killed_several_times(tmp_path):
 
 
 @pytest.mark.parametrize("idempotent", [False, True])
-def test_c5_a_finished_call_is_reused_and_an_interrupted_one_waits(tmp_path, idempotent):
+def test_a_finished_call_is_reused_and_an_interrupted_one_waits(tmp_path, idempotent):
     crash = """if True:
         import os
         from ferrule import Agent

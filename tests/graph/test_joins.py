@@ -16,7 +16,7 @@ def until(node, times, again, then):
     return lambda state: again if state["log"].count(node) < times else then
 
 
-def test_f8_a_join_runs_once_after_branches_of_unequal_length():
+def test_a_join_runs_once_after_branches_of_unequal_length():
     graph = graph_of("START>price START>fetch fetch>clean price>report clean>report").compile()
     assert graph.invoke({})["log"] == ["price", "fetch", "clean", "report"]
 

@@ -155,14 +155,14 @@ def test_an_agents_limit_names_the_graphs_session():
 
 
 @pytest.mark.parametrize("store", [None, "runs.db"])
-def test_f9_a_subgraph_returns_only_its_changes(store, tmp_path):
+def test_a_subgraph_returns_only_its_changes(store, tmp_path):
     inner = graph_of("START>s s>t", t=lambda state: {"log": ["t"], "value": len(state["log"])}).compile()
     graph = graph_of("START>p p>inner", inner=inner).compile(store and tmp_path / store)
     assert graph.invoke({"value": 0}) == {"log": ["p", "s", "t"], "value": 2}
     assert list(graph.stream({}))[-1] == {"inner": {"log": ["s", "t"], "value": 2}}
 
 
-def test_f9_also_when_the_subgraph_has_no_reducer_or_is_resumed():
+def test_also_when_the_subgraph_has_no_reducer_or_is_resumed():
     class Plain(TypedDict):
         log: list[str]
         private: int

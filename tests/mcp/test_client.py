@@ -68,7 +68,7 @@ async def test_concurrent_first_uses_share_one_server_and_get_their_own_answers(
     await tools.aclose()
 
 
-async def test_f4_servers_close_in_any_order_and_from_any_task():
+async def test_servers_close_in_any_order_and_from_any_task():
     first, second = MCPTools(command()), MCPTools(command())
     pids = [await pid_of(first), await pid_of(second)]
     await first.aclose()
@@ -78,7 +78,7 @@ async def test_f4_servers_close_in_any_order_and_from_any_task():
     assert not any(map(alive, pids))
 
 
-def test_f5_every_page_is_read_and_a_repeated_cursor_ends_the_list():
+def test_every_page_is_read_and_a_repeated_cursor_ends_the_list():
     pages = {
         "": {"tools": [definition("stock")], "nextCursor": "n1"},
         "n1": {"tools": [definition("price")], "nextCursor": "n1"},
@@ -92,7 +92,7 @@ def test_an_endless_list_is_refused():
         pass
 
 
-def test_f6_structured_content_reaches_the_model_with_the_summary(depot):
+def test_structured_content_reaches_the_model_with_the_summary(depot):
     rows = {"rows": [{"sku": "K7", "units": 17}]}
     [message] = results(
         depot, call("reply", content=[{"type": "text", "text": "1 row"}], structuredContent=rows)
@@ -137,7 +137,7 @@ async def test_failures_are_results_and_keep_the_connection(depot):
     assert await pid_of(depot) == before
 
 
-def test_f7_a_death_gives_the_exit_code_and_stderr_and_the_run_goes_on():
+def test_a_death_gives_the_exit_code_and_stderr_and_the_run_goes_on():
     with MCPTools(command(), env={"DEPOT_TOKEN": "depot-secret-0123456789"}) as tools:
         death, after = results(tools, call("die", noise=3_000_000), call("echo"))
     assert death.is_error and "exit code 1" in death.content and "db missing [redacted]" in death.content
@@ -154,7 +154,7 @@ def test_f7_a_death_gives_the_exit_code_and_stderr_and_the_run_goes_on():
         ({"command": command(mute=True), "connect_timeout": 0.3}, "did not answer in 0.3 s"),
     ],
 )
-def test_f7_a_server_that_cannot_start_says_why(settings, said):
+def test_a_server_that_cannot_start_says_why(settings, said):
     with pytest.raises(ConfigError, match=said):
         results(MCPTools(**settings))
 
@@ -191,7 +191,7 @@ async def test_a_changed_list_is_read_again():
         assert "grown" in [item.name for item in await tools.load()]
 
 
-def test_b10_odd_names_get_distinct_wire_names_and_reach_the_server_unchanged():
+def test_odd_names_get_distinct_wire_names_and_reach_the_server_unchanged():
     names = ["depot.stock", "depot_stock", "q" * 70 + "a", "q" * 70 + "b"]
     with listing(*map(definition, names)) as tools:
         on_wire = {wire_name(item.name) for item in tools}

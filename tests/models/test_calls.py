@@ -56,7 +56,7 @@ def results(provider):
     return [message["content"] for message in provider.requests[1]["messages"] if message["role"] == "tool"]
 
 
-def test_a1_a_delta_with_no_index_and_no_id_continues_the_last_call(serve, depot):
+def test_a_delta_with_no_index_and_no_id_continues_the_last_call(serve, depot):
     deltas = delta(None, "c1", "stock", ""), delta(None, "", None, '{"sku":'), delta(None, "", None, '"K7"}')
     provider = serve(stream(*deltas), "Done")
     run(provider, depot[0])
@@ -64,21 +64,21 @@ def test_a1_a_delta_with_no_index_and_no_id_continues_the_last_call(serve, depot
     assert [item["id"] for item in sent_calls(provider)] == ["c1"]
 
 
-def test_a2_a_new_id_opens_a_new_call_whatever_the_index(serve, depot):
+def test_a_new_id_opens_a_new_call_whatever_the_index(serve, depot):
     provider = serve(stream(delta(0, "c1", "stock", K7), delta(0, "c2", "stock", M2)), "Done")
     run(provider, depot[0])
     assert depot[1] == ["K7", "M2"]
     assert [item["id"] for item in sent_calls(provider)] == ["c1", "c2"]
 
 
-def test_a4_a_repeated_name_and_id_are_not_appended(serve, depot):
+def test_a_repeated_name_and_id_are_not_appended(serve, depot):
     provider = serve(stream(delta(0, "c1", "stock", '{"sku"'), delta(0, "c1", "stock", ':"K7"}')), "Done")
     run(provider, depot[0])
     assert depot[1] == ["K7"]
     assert [(item["id"], item["function"]["name"]) for item in sent_calls(provider)] == [("c1", "stock")]
 
 
-def test_a5_empty_arguments_are_an_empty_object(serve, depot):
+def test_empty_arguments_are_an_empty_object(serve, depot):
     provider = serve(stream(delta(0, "c1", "list_depots", "")), "Done")
     run(provider, depot[0])
     assert depot[1] == ["depots"]
@@ -151,7 +151,7 @@ def test_arguments_survive_any_split_and_numbering(arguments, size, data):
 
 
 @pytest.mark.parametrize("finish", ["length", "stop"])
-def test_a9_a_cut_off_call_never_runs(tmp_path, finish):
+def test_a_cut_off_call_never_runs(tmp_path, finish):
     def write_file(path: str, text: str) -> None:
         (tmp_path / path).write_text(text)
 
@@ -164,7 +164,7 @@ def test_a9_a_cut_off_call_never_runs(tmp_path, finish):
 
 
 @pytest.mark.parametrize("rest", [[delta(1, "b", "list_depots", "")], [delta(0, None, None, C)]])
-def test_a9_complete_calls_before_the_cut_still_run(serve, depot, rest):
+def test_complete_calls_before_the_cut_still_run(serve, depot, rest):
     provider = serve(stream(delta(0, "a", "stock", K7), *rest, finish="length"), "Done")
     run(provider, depot[0])
     assert depot[1] == ["K7"]
@@ -195,7 +195,7 @@ def test_unknown_fields_of_a_call_go_back(serve, depot):
     assert sent_calls(provider)[0]["extra_content"] == signature
 
 
-def test_a10_reasoning_is_echoed_also_after_a_reload(serve, depot, tmp_path):
+def test_reasoning_is_echoed_also_after_a_reload(serve, depot, tmp_path):
     thoughts = chunk(reasoning_content="Need the "), chunk(reasoning_content="count.")
     provider = serve(stream(*thoughts, delta(0, "c1", "stock", K7)), "Done", "Again")
     Agent(provider.model(), tools=depot[0], store=tmp_path / "s.db").print_response(
@@ -214,21 +214,21 @@ MARKUP = [QWEN, HERMES, f"<tool_call>\n{QWEN}\n</tool_call>", f"{QWEN}\n</tool_c
 
 @pytest.mark.parametrize("markup", MARKUP)
 @pytest.mark.parametrize("size", [1, 15, 999])
-def test_a7_a_call_written_as_text_runs_and_is_never_shown(serve, depot, markup, size):
+def test_a_call_written_as_text_runs_and_is_never_shown(serve, depot, markup, size):
     text = f"Checking.\n{markup}"
     pieces = [chunk(content=text[start : start + size]) for start in range(0, len(text), size)]
     result, shown = run(serve(stream(*pieces, finish="stop"), "Done"), depot[0])
     assert (depot[1], shown, result.content) == (["K7"], "Checking.\nDone", "Done")
 
 
-def test_a7_in_a_whole_reply(serve, depot):
+def test_in_a_whole_reply(serve, depot):
     provider = serve(HERMES + HERMES.replace("K7", "M2"), "Done")
     assert Agent(provider.model(), tools=depot[0]).run("Go").content == "Done"
     assert depot[1] == ["K7", "M2"]
 
 
 @pytest.mark.parametrize("markup", [QWEN[:-20], HERMES[:-17]])
-def test_a7_cut_off_markup_does_not_run(serve, depot, markup):
+def test_cut_off_markup_does_not_run(serve, depot, markup):
     provider = serve(markup, "Done")
     assert run(provider, depot[0])[1] == "Done"
     assert depot[1] == []
@@ -246,12 +246,12 @@ def test_a7_cut_off_markup_does_not_run(serve, depot, markup):
         "A <tool_call> is a tag, and 1 < 2 <func",
     ],
 )
-def test_a7_code_and_other_names_stay_text(serve, depot, text):
+def test_code_and_other_names_stay_text(serve, depot, text):
     result, shown = run(serve(text), depot[0])
     assert (result.content, shown, depot[1]) == (text, text, [])
 
 
-def test_a7_the_schema_gives_the_types_of_values():
+def test_the_schema_gives_the_types_of_values():
     @tool
     def order(sku: str, note: str | None, count: int, tags: list[str], rush: bool): ...
 
@@ -291,7 +291,7 @@ def test_a_leading_think_block_is_reasoning(text, parts, size):
     assert tuple(map("".join, zip(*seen, thoughts.finish(), strict=True))) == parts
 
 
-def test_b10_any_tool_name_reaches_the_wire_and_comes_back():
+def test_any_tool_name_reaches_the_wire_and_comes_back():
     names, ran = ["depot.stock", "depot_stock", "q" * 70 + "a", "q" * 70 + "b", "재고", "2fa"], []
     tools = [Tool(name, handler=lambda args, name=name: ran.append(name)) for name in names]
 

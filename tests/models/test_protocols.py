@@ -201,7 +201,7 @@ CUT_CALL = {
         ("openai-responses", response(CUT_CALL, incomplete_details={"reason": "max_output_tokens"})),
     ],
 )
-def test_a9_in_other_protocols(serve, name, reply):
+def test_in_other_protocols(serve, name, reply):
     message = resolve_model(f"{name}:m", base_url=serve(reply).url).invoke("Hi")
     assert (message.finish, message.tool_calls[0]["args"]) == ("length", {})
     assert "cut off" in message.tool_calls[0]["error"]
@@ -366,7 +366,7 @@ async def test_images_and_pdfs_in_prompts_and_results(send):
     ]
 
 
-def test_b9_every_array_has_items_on_the_wire_and_validation_uses_the_original(serve):
+def test_every_array_has_items_on_the_wire_and_validation_uses_the_original(serve):
     schema = {"type": "object", "properties": {"grid": {"type": "array", "items": {"type": "array"}}}}
     grids = []
     plot = Tool("plot", parameters=schema, handler=grids.append)
@@ -399,7 +399,7 @@ FORMAT_FIELDS = {"openai": "response_format", "openai-responses": "text", "anthr
         (shape(a={"oneOf": [{"type": "string"}]}), False, False),
     ],
 )
-async def test_f3_a_schema_is_strict_only_where_that_keeps_its_meaning(send, schema, strict, for_claude):
+async def test_a_schema_is_strict_only_where_that_keeps_its_meaning(send, schema, strict, for_claude):
     sent = (await send("openai", schema=schema))["response_format"]["json_schema"]
     assert sent["strict"] is strict
     assert sent["schema"]["additionalProperties"] is False if strict else sent["schema"] == schema
@@ -412,7 +412,7 @@ async def test_f3_a_schema_is_strict_only_where_that_keeps_its_meaning(send, sch
 
 
 @pytest.mark.parametrize("name", PROTOCOLS)
-async def test_f1_no_format_while_tools_may_be_called_or_for_other_roots(send, name):
+async def test_no_format_while_tools_may_be_called_or_for_other_roots(send, name):
     field, schema = FORMAT_FIELDS.get(name, "generationConfig"), shape(a={"type": "string"})
     assert field not in await send(name, tools=[stock], schema=schema)
     assert field not in await send(name, schema={"type": "array", "items": schema})

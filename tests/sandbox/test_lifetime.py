@@ -39,7 +39,7 @@ def program(tmp_path, sandbox, body):
     )
 
 
-def test_e1_stdin_is_neither_awaited_nor_consumed(tmp_path, sandbox):
+def test_stdin_is_neither_awaited_nor_consumed(tmp_path, sandbox):
     body = "r = call('bash', command='sort'); print(r.exit_code, repr(r.content), input())"
     with program(tmp_path, sandbox, body) as agent:
         agent.stdin.write("for the agent\n")
@@ -47,7 +47,7 @@ def test_e1_stdin_is_neither_awaited_nor_consumed(tmp_path, sandbox):
         assert agent.stdout.readline() == "0 '' for the agent\n"
 
 
-async def test_e2_a_timeout_ends_the_children_and_keeps_the_output(tmp_path, bash):
+async def test_a_timeout_ends_the_children_and_keeps_the_output(tmp_path, bash):
     witness = Witness(tmp_path)
     for timeout in (0.5, 4, 30):  # On a loaded machine the child may not start within the first.
         result = await bash.execute(
@@ -62,7 +62,7 @@ async def test_e2_a_timeout_ends_the_children_and_keeps_the_output(tmp_path, bas
 
 
 @pytest.mark.parametrize("prefix", ["", "trap '' TERM;", pytest.param("setsid", marks=linux_only)])
-async def test_e2_cancelling_ends_the_children(tmp_path, bash, prefix):
+async def test_cancelling_ends_the_children(tmp_path, bash, prefix):
     witness = Witness(tmp_path)
     task = asyncio.create_task(bash.execute(command=f"{prefix} {witness.command} & wait"))
     await until(witness.ready.exists)
@@ -121,7 +121,7 @@ print(call('bash', command='touch go; until [ -e done ]; do sleep 0.02; done', t
 
 
 @linux_only
-def test_e4_endless_output_keeps_memory_flat(tmp_path, sandbox):
+def test_endless_output_keeps_memory_flat(tmp_path, sandbox):
     body = """
 def peak(): return int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])
 call('bash', command='true')

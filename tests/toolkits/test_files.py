@@ -117,7 +117,7 @@ async def test_a_match_cannot_start_inside_a_character():
     assert FILE.read_bytes() == data
 
 
-async def test_d8_a_miss_shows_the_nearest_text_and_changes_nothing():
+async def test_a_miss_shows_the_nearest_text_and_changes_nothing():
     data = "a — ‘b’  \nsay “hi”\n".encode()
     result = await edit(data, 'say "hi"', "say bye")
     assert result.error.endswith("2|say “hi”")
@@ -130,7 +130,7 @@ async def test_the_nearest_text_is_found_deep_in_a_file():
     assert result.error.endswith("50001|def total(items):\n50002|\treturn sum(items)")
 
 
-async def test_d9_an_ambiguous_edit_names_the_lines():
+async def test_an_ambiguous_edit_names_the_lines():
     data = b"[a]\nport=1\n[b]\nport=1\n"
     assert "2 matches in f, on lines 2 and 4" in (await edit(data, "port=1", "port=2")).error
     assert FILE.read_bytes() == data
@@ -175,7 +175,7 @@ async def test_text_that_the_encoding_cannot_hold_is_refused(codec, text, new):
         assert FILE.read_bytes() == data
 
 
-async def test_d15_an_edit_keeps_the_mode():
+async def test_an_edit_keeps_the_mode():
     FILE.touch()
     FILE.chmod(0o750)
     await edit(b"#!/bin/sh\necho 1\n", "echo 1", "echo 2")
@@ -237,7 +237,7 @@ async def test_a_new_file_is_exactly_what_was_given():
 
 
 @pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "cp949"])
-async def test_d2_d3_the_model_sees_plain_numbered_lines(codec):
+async def test_the_model_sees_plain_numbered_lines(codec):
     assert (await read("첫 번째\r\n\r\n끝\f.".encode(codec))).content == "1|첫 번째\n2|\n3|끝\f."
 
 
@@ -269,12 +269,12 @@ def test_following_the_notes_reads_everything(lengths):
     assert list(found.values()) == lines
 
 
-async def test_d10_a_huge_line_is_clipped():
+async def test_a_huge_line_is_clipped():
     result = await read(b"a" * 1_000_000 + b"MARK" + b"z" * 1_000_000)
     assert "clipped" in result.content and len(result.content) < MAX_RESULT_CHARS
 
 
-async def test_d12_a_binary_file_is_named_and_kept():
+async def test_a_binary_file_is_named_and_kept():
     data = b"PK\x03\x04\x14\0\0\0\x08\0\x9c\xfe"
     for result in (await read(data), await edit(data, "PK", "x"), await write(data, "x")):
         assert "binary file, 12 bytes" in result.error and "\0" not in result.error

@@ -32,7 +32,7 @@ def results(run):
     return [message.content for message in run.messages if message.role == "tool"]
 
 
-def test_d16_two_edits_in_one_turn_are_both_kept():
+def test_two_edits_in_one_turn_are_both_kept():
     for _ in range(10):
         FILE.write_bytes(b"a=1\nb=1\n")
         agent([edit("a=1", "a=2"), edit("b=1", "b=2")]).run("Go.")

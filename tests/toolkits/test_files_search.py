@@ -56,7 +56,7 @@ async def test_glob_patterns(tmp_path):
     assert await rows("grep", "x", glob="src/*.py") == ["src/b.py:1:x"]
 
 
-async def test_d3_grep_reads_every_encoding_and_passes_over_binaries():
+async def test_grep_reads_every_encoding_and_passes_over_binaries():
     text = "안녕하세요\r\nn=1\r\n"
     make({codec: text.encode(codec) for codec in ("cp949", "utf-16", "utf-8-sig")} | {"bin": b"\0\1n=1"})
     assert await rows("grep", "^안녕") == [
@@ -101,7 +101,7 @@ async def test_grep_agrees_with_a_plain_search_across_chunks_and_pages(pattern, 
     assert set(range(len(lines) - context, len(lines))) & near <= shown
 
 
-async def test_d10_a_hit_in_a_huge_line_is_an_excerpt():
+async def test_a_hit_in_a_huge_line_is_an_excerpt():
     make({"f": b"a" * 1_000_000 + b"MARK" + b"z" * 1_000_000 + b"\nMARK"})
     first, second = await rows("grep", "MARK")
     assert "aMARKz" in first and "clipped" in first and len(first) < 1000
@@ -115,7 +115,7 @@ async def test_hits_at_the_seams_of_a_huge_line_are_found():
     assert ["aMARK" in row for row in await rows("grep", "MARK")] == [True] * 24
 
 
-async def test_d11_context_in_a_huge_file(monkeypatch):
+async def test_context_in_a_huge_file(monkeypatch):
     """The search process gets less memory than the file takes."""
     from ferrule.toolkits.files import search
 

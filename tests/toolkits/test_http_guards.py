@@ -22,7 +22,7 @@ async def get(url, allowed=None, **settings):
 
 
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
-async def test_e6_the_list_is_checked_on_every_redirect(web, status):
+async def test_the_list_is_checked_on_every_redirect(web, status):
     a, b = web.site(), web.site()
     a.redirect("/hop", b.add("/secret", "secret"), status)
     refused = await get(a.redirect("/old", "/hop", status), [a.host])
@@ -33,7 +33,7 @@ async def test_e6_the_list_is_checked_on_every_redirect(web, status):
     assert moved.content == f"here\n[Redirected to {a.url}/new]"
 
 
-async def test_e6_another_name_for_the_same_server_is_another_host(web):
+async def test_another_name_for_the_same_server_is_another_host(web):
     site = web.site()
     result = await get(site.redirect("/old", f"//localhost:{site.port}/new"), ["127.0.0.1"])
     assert "localhost" in result.error

@@ -46,7 +46,7 @@ async def test_a_traceback_shows_only_the_code_and_keeps_output_and_state(tools)
     assert (await run(tools, "x")).content == "1"
 
 
-async def test_e5_any_bytes_and_any_amount(tools):
+async def test_any_bytes_and_any_amount(tools):
     assert (await run(tools, r"import os; n = os.write(1, b'a\xffb')")).content == "a\ufffdb"
     result = await run(tools, "print('FIRST', 'x' * 10**7, 'LAST'); 'y' * 10**7")
     assert result.stdout.startswith("FIRST") and result.stdout.endswith("LAST\n")
@@ -73,7 +73,7 @@ async def test_a_timeout_interrupts_and_code_that_resists_is_killed(work):
     assert "NameError" in result.error and "restarted" in result.content
 
 
-async def test_e2_a_timeout_ends_what_the_code_started(work):
+async def test_a_timeout_ends_what_the_code_started(work):
     witness = Witness(work)
     code = f"import os, time; os.system({witness.command + ' &'!r}); time.sleep(170)"
     for timeout in (0.5, 4, 30):  # On a loaded machine the child may not start within the first.

@@ -59,7 +59,7 @@ async def test_signals_behave_as_in_a_terminal():
     assert (await bash("yes | head -1")).content == "y\n"
 
 
-async def test_e5_any_bytes_are_accepted():
+async def test_any_bytes_are_accepted():
     result = await bash(r"printf 'a\377b\n'; printf '\0' >&2; exit 3")
     assert (result.exit_code, result.stdout, result.stderr) == (3, "a\ufffdb\n", "\u2400")
     assert json.dumps(result.content, ensure_ascii=False).encode()

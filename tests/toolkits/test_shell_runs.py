@@ -78,7 +78,7 @@ def test_python_state_belongs_to_the_session():
     assert "NameError" in run("x", "second")
 
 
-async def test_e2_cancelling_a_run_ends_its_command(work):
+async def test_cancelling_a_run_ends_its_command(work):
     witness = Witness(work)
     agent = agent_that(call("bash", command=f"{witness.command} & wait"), tools=ShellTools())
     task = asyncio.create_task(agent.arun("Go"))

@@ -104,12 +104,12 @@ async def test_mistakes_are_explained(url):
     assert await rows(url, "EXPLAIN SELECT * FROM users")
 
 
-async def test_e8_dates_and_decimals_become_json(postgres):
+async def test_dates_and_decimals_become_json(postgres):
     sql = "SELECT timestamp '2030-01-02 03:04', 0.10, NULL"
     assert await rows(postgres, sql) == [["2030-01-02T03:04:00", "0.10", None]]
 
 
-async def test_e8_every_other_kind_of_value(postgres, sqlite):
+async def test_every_other_kind_of_value(postgres, sqlite):
     values = {
         "date 'infinity'": "infinity",
         "interval '1 month'": "1 mon",

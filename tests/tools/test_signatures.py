@@ -59,7 +59,7 @@ async def test_a_tool_is_still_a_function_and_describes_itself():
     assert (result.success, result.content, result.error, result.value) == (True, "3", None, 3)
 
 
-async def test_b1_postponed_annotations_resolve():
+async def test_postponed_annotations_resolve():
     @tool
     def ship(box: Box, memo: str | None = None) -> float:
         return box.kg
@@ -69,7 +69,7 @@ async def test_b1_postponed_annotations_resolve():
     assert (await ship.execute(box={"kg": 2})).content == "2.0"
 
 
-def test_b1_an_unresolvable_name_fails_at_registration():
+def test_an_unresolvable_name_fails_at_registration():
     def ship(crate: Crate) -> Unknown: ...  # noqa: F821
 
     with pytest.raises(ConfigError, match=r"'crate'.*Crate"):
@@ -88,7 +88,7 @@ async def test_local_classes_resolve_and_the_return_type_need_not():
     assert (await first.execute(points=[{"x": 4}])).content == "4"
 
 
-async def test_b2_unions_literals_and_enums():
+async def test_unions_literals_and_enums():
     @tool
     def route(ref: int | str, tier: Tier, via: Literal["air", "sea"]):
         return [ref, tier is Tier.HIGH]
@@ -101,7 +101,7 @@ async def test_b2_unions_literals_and_enums():
     assert not refused.success and "via" in refused.error
 
 
-async def test_b4_recursive_models_keep_their_references():
+async def test_recursive_models_keep_their_references():
     def count(root: Part) -> int:
         return 1 + sum(map(count, root.parts))
 
@@ -111,7 +111,7 @@ async def test_b4_recursive_models_keep_their_references():
     assert (await counted.execute(root=tree)).content == "3"
 
 
-async def test_b5_star_parameters_are_hidden():
+async def test_star_parameters_are_hidden():
     @tool
     def label(sku: str, *rest: str, **extra: int) -> str:
         return sku
@@ -120,7 +120,7 @@ async def test_b5_star_parameters_are_hidden():
     assert (await label.execute(sku="K7")).content == "K7"
 
 
-async def test_b7_methods_bind_to_their_instance():
+async def test_methods_bind_to_their_instance():
     class Depot:
         def __init__(self, n):
             self.n = n
@@ -137,7 +137,7 @@ async def test_b7_methods_bind_to_their_instance():
         Agent(ScriptedModel([]), tools=Depot.stock)
 
 
-async def test_a8_containers_sent_as_strings_are_decoded_and_text_is_not():
+async def test_containers_sent_as_strings_are_decoded_and_text_is_not():
     @tool
     def reserve(skus: list[str], note: str, box: Box | None = None):
         return skus, note, box
