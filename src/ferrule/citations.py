@@ -1,0 +1,50 @@
+"""Passages as a model is shown them, and the ones that its answer cites."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+
+from ferrule.messages import AnyMessage, ToolMessage
+
+SEARCH_TOOL = "search_knowledge"
+"""Only the results of a tool whose name ends like this hold passages."""
+
+# Not \b, because Chinese or Korean text may touch the id.
+_ID = re.compile(r"(?<![0-9a-z])s[0-9a-f]{6}(?![0-9a-z])")
+
+
+class Citation(msgspec.Struct, frozen=True):
+    """A passage of a document."""
+
+    id: str
+    path: str
+    page: int | None
+    """Counted from 1: a PDF's page, a slide or a sheet. None in a file that has no pages."""
+    text: str
+
+
+def passage(path: str, page: int | None, text: str) -> Citation:
+    """The id follows from the content, so it is the same in every search and process."""
+    digest = hashlib.sha256(msgspec.json.encode([path, page, text])).hexdigest()
+    return Citation(f"s{digest[:6]}", path, page, text)
+
+
+def to_line(found: Citation) -> str:
+    """JSON escapes line breaks and quotes, so a document's text cannot pass for another passage."""
+    return msgspec.json.encode(found).decode()
+
+
+def cited(answer: str, messages: Sequence[AnyMessage]) -> list[Citation]:
+    """The passages whose ids are in `answer`, in its order. An id that no search returned is left out."""
+    wanted = dict.fromkeys(_ID.findall(answer.lower()))
+    retrieved: dict[str, Citation] = {}
+    for message in messages if wanted else ():
+        if isinstance(message, ToolMessage) and message.name.endswith(SEARCH_TOOL) and not message.is_error:
+            for line in message.content.split("\n"):
+                with suppress(msgspec.DecodeError):  # A note to the model, or a line that was clipped.
+                    found = msgspec.json.decode(line, type=Citation)
+                    retrieved[found.id] = found
+    return [retrieved[id] for id in wanted if id in retrieved]
