@@ -5,14 +5,11 @@ from typing import Any
 from urllib.parse import quote
 
 from ferrule.agentfile.values import Node
-from ferrule.runtime.protected import KNOWN_KEY, hide_passwords, protect_key
+from ferrule.runtime.protected import protect_key
+from ferrule.runtime.secrets import is_secret, may_be_secret
 from ferrule.text.variables import Variable, fill_variables, mask_variables
 
-_SECRET_NAME = re.compile(
-    r"(?i)((api|access|secret|private|subscription)[-_]?key|secret|passw(or)?d|token|authorization|cookie)$"
-)
-_SECRET_FLAG = re.compile(r"(?i)--(?!no-)[\w-]*(api[-_]?key|secret|password|token)=(?!\*\*\*|-).")
-_PROBABLY_SECRET = re.compile(r"(?i)key|token|secret|passw|auth|cookie")
+_FLAG_WITH_VALUE = re.compile(r"--(?!no-)([\w-]+)=([^-].*)")
 
 
 def refuse_secrets(node: Node, before: str = "") -> None:
@@ -24,10 +21,8 @@ def refuse_secrets(node: Node, before: str = "") -> None:
         return
     text = "" if node.value is None or isinstance(node.value, bool) else str(node.value)
     literal = mask_variables(text)
-    is_named_secret = (_SECRET_NAME.search(node.key) and text and "***" not in literal) or any(
-        map(_SECRET_FLAG.match, (literal, before + literal))
-    )
-    if is_named_secret or KNOWN_KEY.search(literal) or hide_passwords(literal) != literal:
+    flag = _FLAG_WITH_VALUE.match(literal) or _FLAG_WITH_VALUE.match(before + literal)
+    if is_secret(node.key, literal) or (flag and is_secret(flag[1], flag[2])):
         in_model = node.path[0] == "model" and "key" in str(node.path[-1]) and "headers" not in node.path
         raise node.error(
             f"{node.key} holds a key or a password, and anyone who gets this file would have it. Put it in an "
@@ -45,7 +40,7 @@ def expand(node: Node, value: Any, key: str = "") -> Any:
         return value
 
     def write(variable: Variable) -> str:
-        if variable.is_password or _PROBABLY_SECRET.search(f"{key} {variable.name}"):
+        if variable.is_password or any(may_be_secret(name, variable.value) for name in (key, variable.name)):
             protect_key(variable.value)
         return quote(variable.value, safe="") if variable.is_password else variable.value
 

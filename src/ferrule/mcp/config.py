@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from ferrule.errors import ConfigError, suggest
-from ferrule.mcp.endpoints import protect_if_secret
+from ferrule.runtime.secrets import protect_if_secret
 from ferrule.text.datafile import DataFile, read_datafile
 from ferrule.text.variables import Variable, fill_variables
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from ferrule.errors import ConfigError
-from ferrule.runtime.protected import protect_key
-from ferrule.sandbox.environment import is_secret
+from ferrule.runtime.secrets import protect_if_secret
 
 MAX_MESSAGE_BYTES = 48 * 1024 * 1024
 TOO_LARGE = f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MB"
@@ -76,9 +75,3 @@ def _texts(values: Mapping[str, str] | None, what: str) -> dict[str, str]:
             raise ConfigError(f"{what}= must map names to texts, but {name!r} is {type(value).__name__}.")
         protect_if_secret(name, value)
     return dict(values or {})
-
-
-def protect_if_secret(name: str, value: str) -> None:
-    """Servers echo their settings in errors, and those go to the model and the journal."""
-    if is_secret(name.replace("-", "_"), value):
-        protect_key(re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip()))

@@ -18,7 +18,8 @@ from ferrule import __version__
 from ferrule.errors import ConfigError, ToolError
 from ferrule.mcp.endpoints import Address, Program
 from ferrule.mcp.transports import Evidence, over_http, over_stdio
-from ferrule.runtime.protected import hide_passwords, redact
+from ferrule.runtime.protected import redact
+from ferrule.runtime.secrets import hide_passwords
 from ferrule.text.safe import clip
 from ferrule.tracing import logger
 
