@@ -12,10 +12,10 @@ import venv
 import pytest
 
 from ferrule.errors import ConfigError
+from ferrule.runtime.process import Launch
 from ferrule.runtime.protected import protect_file
 from ferrule.sandbox import seatbelt
 from ferrule.sandbox.layout import Layout
-from ferrule.sandbox.process import Launch
 from ferrule.toolkits import BashTool, PythonTools, ShellTools
 from tests.support.processes import require_sandbox
 

@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 from ferrule.errors import ConfigError
+from ferrule.runtime.process import Launch
 from ferrule.sandbox.layout import OPT_OUT, Layout, system_paths
-from ferrule.sandbox.process import Launch
 
 _HOME = "/tmp/home"
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1")

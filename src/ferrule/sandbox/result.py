@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule.sandbox.output import Captured
+from ferrule.runtime.output import Captured
 from ferrule.tools.base import Arguments
 from ferrule.tools.context import RunContext
 from ferrule.tools.function import FunctionTool

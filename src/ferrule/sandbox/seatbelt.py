@@ -5,9 +5,8 @@ import tempfile
 from pathlib import Path
 
 from ferrule.errors import ConfigError
-from ferrule.sandbox import keeper
+from ferrule.runtime.process import KEEPER, Launch, under_keeper
 from ferrule.sandbox.layout import OPT_OUT, Layout
-from ferrule.sandbox.process import Launch, under_keeper
 
 PROGRAM = "/usr/bin/sandbox-exec"
 SYSTEM_PATHS = [
@@ -15,7 +14,7 @@ SYSTEM_PATHS = [
     for path in (
         *("/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes", "/Library/Apple"),
         *("/Library/Developer", "/Library/Frameworks", "/Applications/Xcode.app", "/opt/homebrew"),
-        *("/private/var/db/timezone", "/private/var/db/dyld", "/private/var/select", keeper.__file__),
+        *("/private/var/db/timezone", "/private/var/db/dyld", "/private/var/select", KEEPER),
     )
 ]
 

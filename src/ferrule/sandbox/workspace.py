@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, Unpack, cast
 
 from ferrule.errors import ConfigError, refuse_unknown
+from ferrule.runtime.process import Process, Supervisor, under_keeper
 from ferrule.sandbox import seatbelt
 from ferrule.sandbox.bubblewrap import Bubblewrap
 from ferrule.sandbox.environment import child_environment
 from ferrule.sandbox.layout import OPT_OUT, Layout, real, system_paths
-from ferrule.sandbox.process import Process, Supervisor, under_keeper
 from ferrule.sandbox.pythons import project_environment, python_paths
 from ferrule.toolkits.settings import require_switch
 from ferrule.tools.toolkit import ToolkitOptions

@@ -4,13 +4,10 @@ In this process llama.cpp would write to the terminal, take the program down wit
 leave a forked child with threads that no longer exist.
 """
 
-import atexit
 import json
 import os
 import secrets
-import subprocess
 import sys
-import tempfile
 import threading
 from functools import cache
 from pathlib import Path
@@ -18,6 +15,7 @@ from pathlib import Path
 from ferrule.errors import ModelError, needs_extra
 from ferrule.models.local.metadata import read_metadata
 from ferrule.models.local.weights import cache_folder, locate
+from ferrule.runtime.process import Peer
 from ferrule.runtime.protected import protect_key
 from ferrule.text.safe import one_line
 
@@ -44,24 +42,15 @@ class Process:
         protect_key(self.key)
         self.prefix_folder = _prefix_folder()
         self.prefixes_seen: set[str] = set()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._child = subprocess.Popen(
+        self._child = Peer(
             [sys.executable, "-P", str(Path(__file__).with_name("serve.py"))],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
             env={name: value for name, value in os.environ.items() if name.upper().startswith(_PASSED_ON)},
-            # Ctrl-C cancels a reply. It must not end the engine as well.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            supervisor=None,
         )
         self.pid = self._child.pid
-        _children.append(self)
         self.address = self._start(threads)
 
     def _start(self, threads: int | None) -> str:
-        assert self._child.stdin and self._child.stdout
         settings = {
             "path": str(self.path),
             "context_window": self.context_window,
@@ -69,35 +58,26 @@ class Process:
             "key": self.key,
             "prefixes": f"{self.prefix_folder}{os.sep}" if self.prefix_folder else "",
         }
-        self._child.stdin.write(json.dumps(settings).encode() + b"\n")
-        with self._child.stdout as answer:
-            address: str = answer.readline().decode().strip()
+        self._child.write(json.dumps(settings).encode() + b"\n")
+        address = self._child.read_line().decode().strip()
         if not address:
-            reason = self.last_words()
             self.stop()
             raise ModelError(
-                f"The engine could not load {self.path} ({reason}). Check that the file is whole and "
-                "that it fits in memory; a smaller context_window needs less."
+                f"The engine could not load {self.path} ({self.last_words()}). Check that the file is whole "
+                "and that it fits in memory; a smaller context_window needs less."
             )
         return address
 
     @property
     def alive(self) -> bool:
-        return self._child.poll() is None
+        return self._child.running
 
     def last_words(self) -> str:
-        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 600, 0))
-        return one_line(self._log.read().decode(errors="replace"), 600) or "it gave no reason"
-
-    def let_go(self) -> None:
-        assert self._child.stdin
-        self._child.stdin.close()
-        self._log.close()
+        return one_line(self._child.last_words(600), 600) or "it gave no reason"
 
     def stop(self) -> None:
-        self._child.kill()
-        self._child.wait()
-        self.let_go()
+        self._child.request_stop()
+        self._child.join()
 
 
 @cache
@@ -123,8 +103,6 @@ def _default_threads() -> int:
     return max(1, min(cores // 2, 16))
 
 
-_children: list[Process] = []
-_inherited: list[Process] = []
 _files: dict[tuple[str | None, Path], tuple[str, Path]] = {}
 _running: dict[tuple[Path, int | None, int | None], Process] = {}
 _locks: dict[object, threading.Lock] = {}
@@ -145,18 +123,8 @@ def start(id: str | None, context_window: int | None, threads: int | None) -> tu
         return name, _running[settings]
 
 
-@atexit.register
-def _stop_all() -> None:
-    for process in _children:
-        process.stop()
-
-
 def _forget_after_fork() -> None:
-    """The child starts engines of its own, and must not hold the parent's open."""
-    for process in _children:
-        process.let_go()
-    _inherited.extend(_children)
-    _children.clear()
+    """The child starts engines of its own."""
     _running.clear()
     _locks.clear()
 

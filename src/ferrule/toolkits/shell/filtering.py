@@ -5,9 +5,9 @@ import re
 import tempfile
 
 from ferrule.errors import ToolError
+from ferrule.runtime.output import Captured
+from ferrule.runtime.process import BARE_PYTHON, Process
 from ferrule.runtime.threads import in_thread
-from ferrule.sandbox.output import Captured
-from ferrule.sandbox.process import BARE_PYTHON, Process
 
 FILTER_SECONDS = 5
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ferrule.errors import ToolError
-from ferrule.sandbox.process import Process
+from ferrule.runtime.process import Process
 from ferrule.text.safe import one_line
 from ferrule.tools.context import RunContext
 

@@ -3,8 +3,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ferrule.runtime.output import Captured, Output
 from ferrule.runtime.protected import protect_key
-from ferrule.sandbox.output import Captured, Output
 
 
 @given(st.lists(st.sampled_from("a\né한😀")).map("".join), st.integers(1, 5))
