@@ -1,7 +1,4 @@
-"""Connections to one Postgres database. They live on an event loop of their own, which no tool can block.
-
-psycopg's pool is not used: it reports every failure to connect as a timeout, without the cause.
-"""
+"""Connections to one Postgres database. They live on an event loop of their own, which no tool can block."""
 
 from __future__ import annotations
 
@@ -10,11 +7,12 @@ import contextlib
 import os
 import time
 import weakref
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import AsyncConnectionPool
 
 from ferrule.errors import ConfigError, StoreError
 from ferrule.runtime.loops import LoopThread
@@ -100,14 +98,16 @@ class Pool:
         self._settings = settings
         self._where = describe(settings)
         self._retry_seconds = retry_seconds
-        self._places = asyncio.Semaphore(size)
-        self._idle: list[Connection] = []
+        self._size = size
+        self._opened: asyncio.Task[AsyncConnectionPool[Connection]] | None = None
+        self._close_pool: Callable[[], object] = lambda: None
         self._reached = False
         self._prepared = False
-        weakref.finalize(self, _hang_up, self._idle, os.getpid())
 
     def close(self) -> None:
-        _hang_up(self._idle, os.getpid())
+        """From any thread. The next query connects again."""
+        self._opened = None
+        self._close_pool()
 
     async def query(
         self, sql: str, values: Mapping[str, Any], *, writes: bool = True, patient: bool = True
@@ -115,12 +115,16 @@ class Pool:
         """Waits out a restart. A server that has never answered fails at once: its URL is probably wrong."""
         deadline, pause = None, 0.0
         while True:
+            opened = self._opened = self._opened or asyncio.create_task(self._open())
             try:
-                async with self._places:
-                    return await self._attempt(sql, values, writes)
+                async with (await opened).connection() as connection:
+                    self._prepared = self._prepared or await prepare(connection, self._where, create=writes)
+                    return await (await connection.execute(sql, values)).fetchall() if self._prepared else []
             except (psycopg.Error, UnicodeError) as error:
                 code = getattr(error, "sqlstate", None)
                 passing = code.startswith(_PASSING) if code else isinstance(error, psycopg.OperationalError)
+                if opened is self._opened and (passing or opened.exception()):
+                    self.close()  # Its other connections lead to the same server.
                 # The first retry is owed to everyone, since an idle connection may have died unnoticed.
                 if not (passing and self._reached) or (deadline and time.monotonic() >= deadline):
                     advice = _ADVICE.get(
@@ -128,31 +132,22 @@ class Pool:
                     )
                     said = redact(one_line(str(error).partition("\n")[0], 300)).rstrip(".")
                     raise StoreError(f"Cannot use the store {self._where}: {said}. {advice}") from None
-            self.close()
             deadline = deadline or time.monotonic() + (self._retry_seconds if patient else 0)
             await asyncio.sleep(pause)
             pause = min(pause * 2 + 0.05, 1)
 
-    async def _attempt(self, sql: str, values: Mapping[str, Any], writes: bool) -> list[tuple[Any, ...]]:
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            connection = await Connection.connect(autocommit=True, **self._settings)
-            self._reached = True
-        try:
-            ready = self._prepared or await prepare(connection, self._where, create=writes)
-            self._prepared |= ready
-            rows = await (await connection.execute(sql, values)).fetchall() if ready else []
-        except BaseException:
-            await connection.close()
-            raise
-        self._idle.append(connection)
-        return rows
+    async def _open(self) -> AsyncConnectionPool[Connection]:
+        # psycopg's pool reports any failure to connect as a timeout. A direct attempt gives the cause.
+        await (await Connection.connect(**self._settings)).close()
+        self._reached = True
+        settings = {**self._settings, "autocommit": True}
+        pool = AsyncConnectionPool(kwargs=settings, min_size=1, max_size=self._size, open=False)
+        self._close_pool = closer = weakref.finalize(self, _close, pool, os.getpid())
+        closer.atexit = False  # By then the loop has wound down.
+        await pool.open()
+        return pool
 
 
-def _hang_up(idle: list[Connection], owner: int) -> None:
-    """From any thread. A forked child must not say goodbye on its parent's sockets."""
-    with contextlib.suppress(IndexError):
-        while os.getpid() == owner:
-            connection = idle.pop()
-            connection.pgconn.finish()
+def _close(pool: AsyncConnectionPool[Connection], owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must not say goodbye on its parent's sockets.
+        _thread.loop.call_soon_threadsafe(keep_running, pool.close())
