@@ -94,6 +94,19 @@ class FileChanged(Record, frozen=True, tag="file_changed"):
     mode: int | None = None
 
 
+class Checkpointed(Record, frozen=True, tag="checkpointed"):
+    """Written before a command runs in `root`, and again afterwards if files changed. The copies are kept apart."""
+
+    type = "checkpointed"
+    call_id: str
+    root: str
+    checkpoint: str
+    contained: bool = False
+    """The command could reach nothing that checkpoints do not cover."""
+    changed: list[str] = []  # noqa: RUF012
+    """The first 1,000 paths, relative to `root`."""
+
+
 class CallFinished(Record, frozen=True, tag="call_finished", gc=False):
     type = "call_finished"
     message: ToolMessage
@@ -147,6 +160,7 @@ AnyRecord: TypeAlias = (
     | Decided
     | CallStarted
     | FileChanged
+    | Checkpointed
     | CallFinished
     | Compacted
     | RunEnded
