@@ -259,7 +259,7 @@ async def copy_session(source: Store, session: str, target: Store, name: str, at
 
 def read_export(path: str | os.PathLike[str]) -> list[AnyRecord]:
     """The records in a file from `export`, also after an editor or a shell has saved it its own way."""
-    from ferrule.text.encoding import decode_text
+    from ferrule.text.decoding import decode_text
 
     try:
         with open(path, "rb") as file:

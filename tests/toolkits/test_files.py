@@ -60,7 +60,6 @@ EDITS = {
         " b",
         "한글 문서입니다 ".encode() + b"\xed b",
     ),
-    "odd_utf16": (b"\xff\xfea\0\0\xd8b\0x", "b", "c", b"\xff\xfea\0\0\xd8c\0x"),
     "second_byte_is_a_backslash": ("表示する\\".encode("cp932"), "\\", "/", "表示する/".encode("cp932")),
     "utf16_units_straddled": ("\ufeff愀戀b".encode("utf-16-le"), "b", "c", "\ufeff愀戀c".encode("utf-16-le")),
     "second_code_of_a_character": (
@@ -105,7 +104,9 @@ def test_edits_keep_all_other_bytes(data, form, line_end, distance):
         joint = f"{middle}.\n".replace("\n", line_end)
         return (head + padding + joint.join(gaps)).encode(codec)
 
-    result = run_blocking(edit(build(old), old, new, replace_all=True))
+    result = run_blocking(
+        edit(build(old), old, new, replace_all=True, encoding=None if "utf" in codec else codec)
+    )
     assert result.success, result.error
     assert FILE.read_bytes() == build(new)
 
@@ -151,7 +152,7 @@ async def test_a_success_shows_a_short_diff():
     data = "".join(f"第{n}行的内容\r\n" for n in range(1, 2001)).encode("gbk")
     result = await edit(data, "第1000行", "新的一行")
     assert result.content.split("\n") == [
-        "Replaced 1 occurrence in f.",
+        "Replaced 1 occurrence in f. The encoding is gb18030.",
         "@@ -998,5 +998,5 @@",
         *(
             " 第998行的内容",
@@ -167,7 +168,9 @@ async def test_a_success_shows_a_short_diff():
     assert len(result.content) < 3500
 
 
-@pytest.mark.parametrize(("codec", "text", "new"), [("cp1252", "café", "한"), ("cp932", "こんにちは", "¢")])
+@pytest.mark.parametrize(
+    ("codec", "text", "new"), [("cp1252", "Größe für café", "한"), ("cp932", "こんにちは", "¢")]
+)
 async def test_text_that_the_encoding_cannot_hold_is_refused(codec, text, new):
     data = text.encode(codec)
     for result in (await edit(data, text, new), await write(data, new)):
@@ -236,9 +239,36 @@ async def test_a_new_file_is_exactly_what_was_given():
     assert Path("empty").stat().st_mode == FILE.stat().st_mode
 
 
-@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "cp949"])
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 async def test_the_model_sees_plain_numbered_lines(codec):
     assert (await read("첫 번째\r\n\r\n끝\f.".encode(codec))).content == "1|첫 번째\n2|\n3|끝\f."
+
+
+async def test_a_legacy_encoding_is_named_and_can_be_corrected():
+    result = await read("안녕하세요 여러분".encode("cp949"))
+    assert result.content.startswith("1|안녕하세요 여러분\n[Read as cp949.")
+    data = "it’s ÉTÉ".encode("mac-roman")
+    assert (await read(data, encoding="Mac Roman")).content == "1|it’s ÉTÉ"
+    assert (await edit(data, "ÉTÉ", "Noël", encoding="mac-roman")).success
+    assert FILE.read_bytes() == "it’s Noël".encode("mac-roman")
+    for name in ("klingon", "unicode_escape", "zlib", "\0"):
+        assert "not a known encoding" in (await read(data, encoding=name)).error
+
+
+async def test_broken_utf16_can_be_edited_once_it_is_named():
+    assert (await edit(b"\xff\xfea\0\0\xd8b\0x", "b", "c", encoding="utf-16")).success
+    assert FILE.read_bytes() == b"\xff\xfea\0\0\xd8c\0x"
+
+
+@pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16", "cp1252"])
+async def test_a_new_file_takes_the_encoding_given(codec):
+    assert (await FileTools()["write_file"].execute(path="f", content="é", encoding=codec)).success
+    assert FILE.read_bytes() == "é".encode(codec)
+
+
+@pytest.mark.parametrize("text", ["a\0b", "Café\0 notes", "x" * 5000 + "\0"])
+async def test_one_stray_nul_does_not_make_text_binary(text):
+    assert (await read(text.encode())).content == "1|" + text.replace("\0", "␀")
 
 
 async def test_offset_and_limit():

@@ -61,8 +61,9 @@ async def test_grep_reads_every_encoding_and_passes_over_binaries():
     make({codec: text.encode(codec) for codec in ("cp949", "utf-16", "utf-8-sig")} | {"bin": b"\0\1n=1"})
     assert await rows("grep", "^안녕") == [
         f"{name}:1:안녕하세요" for name in ("cp949", "utf-16", "utf-8-sig")
-    ]
-    assert await rows("grep", "n=1$") == ["cp949:2:n=1", "utf-16:2:n=1", "utf-8-sig:2:n=1"]
+    ] + ["[Read cp949 as cp949.]"]
+    assert await rows("grep", "^안녕", encoding="cp949") == ["cp949:1:안녕하세요"]
+    assert (await rows("grep", "n=1$"))[:3] == ["cp949:2:n=1", "utf-16:2:n=1", "utf-8-sig:2:n=1"]
     assert "binary file" in (await rows("grep", "n", path="bin"))[-1]
 
 

@@ -84,7 +84,7 @@ class Index:
 
     def line(self, row: int) -> bytes:
         self.file.seek(self._starts[row - 1])
-        return self.file.readline().removeprefix(_BOM).rstrip() + b"\n"
+        return self.file.readline().decode("utf-8-sig").rstrip().encode() + b"\n"
 
     def __getitem__(self, row: int) -> Outcome:
         return _decode(self.line(row))
@@ -94,7 +94,7 @@ class Index:
 
 
 def _decode(line: bytes) -> Outcome:
-    outcome = msgspec.json.decode(line.removeprefix(_BOM), type=Outcome)
+    outcome = msgspec.json.decode(line.decode("utf-8-sig"), type=Outcome)
     if not 1 <= outcome.row <= MAX_ROWS:
         raise ValueError("no row has this number")
     return outcome

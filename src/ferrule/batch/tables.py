@@ -12,7 +12,7 @@ from typing import IO, Any, TypeAlias
 
 from ferrule.batch.columns import fold
 from ferrule.errors import ConfigError, suggest
-from ferrule.text.encoding import SAMPLE_BYTES, detect_encoding, detect_file_encoding
+from ferrule.text.decoding import SAMPLE_BYTES, encoding_of, is_unicode
 from ferrule.text.safe import one_line
 
 MAX_LINE_CHARS = 10_000_000
@@ -30,9 +30,14 @@ class Table:
     """`wanted` are names that the header is likely to hold, which tell it from a title above it."""
 
     def __init__(
-        self, path: str, wanted: Collection[str], sheet: str | None, note: Callable[[str], None]
+        self,
+        path: str,
+        wanted: Collection[str],
+        sheet: str | None,
+        note: Callable[[str], None],
+        encoding: str | None = None,
     ) -> None:
-        self._path, self._sheet, self._note = path, sheet, note
+        self._path, self._sheet, self._note, self._encoding = path, sheet, note, encoding
         self._wanted = {fold(name) for name in wanted}
 
     def __iter__(self) -> Iterator[Row]:
@@ -48,21 +53,18 @@ class Table:
         return ConfigError(f"{self._path}, line {line}: {message}")
 
     def _text(self, file: IO[bytes]) -> Iterator[Row]:
-        encoding = detect_file_encoding(file)
-        if encoding is None:  # Fixed-width exports leave a stray NUL here and there.
-            file.seek(0)
-            start = file.read(SAMPLE_BYTES)
-            encoding = (
-                detect_encoding(start.replace(b"\0", b"")) if start.count(0) * 20 < len(start) else None
-            )
+        file.seek(0)
+        encoding = self._encoding or encoding_of(file.read(SAMPLE_BYTES))
         if encoding is None or self._sheet is not None:
             raise ConfigError(
                 f"{self._path} has no sheets, as it is not an xlsx file. Leave the sheet out."
                 if encoding
                 else f"{self._path} is neither text nor xlsx. Save it as CSV, or as xlsx without a password."
             )
-        file.seek(len(encoding.bom))
-        with io.TextIOWrapper(file, encoding.codec, "replace") as text:
+        if not self._encoding and not is_unicode(encoding):
+            self._note(f"{self._path} was read as {encoding}.")
+        file.seek(0)
+        with io.TextIOWrapper(file, encoding, "replace") as text:
             lines = self._lines(text)
             head = list(itertools.islice(lines, 4 * MAX_TITLE_ROWS))
             if head and head[0][1].startswith("```"):  # Copied from a chat, with its fence.
@@ -96,8 +98,8 @@ class Table:
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS + 1), ""), 1):
             if len(line) > MAX_LINE_CHARS:
                 raise self._error(number, f"it has over {MAX_LINE_CHARS:,} characters. Shorten it.")
-            # Files that were joined keep their byte order marks, and old programs end theirs with Ctrl-Z.
-            yield number, line.removeprefix("\ufeff").removesuffix("\x1a")
+            # Old programs end their files with Ctrl-Z.
+            yield number, line.removesuffix("\x1a")
 
     def _objects(self, lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
         for number, line in lines:

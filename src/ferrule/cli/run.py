@@ -74,12 +74,11 @@ def _piped_text(*, wait: bool) -> str:
         )
     if not data:
         return ""
-    from ferrule.text.encoding import decode_text
+    from ferrule.text.decoding import decode_text, encoding_of
 
-    text = decode_text(data)
-    if "\0" in text:
+    if (encoding := encoding_of(data)) is None:
         raise ConfigError("The piped input is not text. Send an image or a PDF with --attach.")
-    return text
+    return decode_text(data, encoding)
 
 
 def _is_silent() -> bool:

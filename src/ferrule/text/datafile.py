@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ferrule.errors import ConfigError
-from ferrule.text.encoding import decode_text, detect_encoding
+from ferrule.text.decoding import decode_text, encoding_of
 from ferrule.text.safe import one_line
 
 MAX_BYTES = 10 * 1024 * 1024
@@ -90,10 +90,10 @@ def parse_datafile(data: bytes | str, name: str = "The text") -> DataFile:
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{name} is larger than {MAX_BYTES >> 20} MB. Check that it is the right file.")
     if isinstance(data, bytes):
-        if detect_encoding(data) is None:
+        if (encoding := encoding_of(data)) is None:
             raise ConfigError(f"{name} is not a text file. Save it as plain YAML or JSON.")
-        data = decode_text(data)
-    text = re.sub("\r\n?", "\n", data.lstrip("\ufeff"))
+        data = decode_text(data, encoding)
+    text = re.sub("\r\n?", "\n", data)
     if text.lstrip().startswith("```"):
         raise ConfigError(f"{name} starts with a Markdown fence. Remove the lines that start with ```.")
     builder = _Builder(name, _json_events(text) if _is_json(text, name) else _yaml_events(text, name))

@@ -12,7 +12,7 @@ from ferrule.errors import ConfigError, ToolError, suggest
 from ferrule.messages import Media
 from ferrule.runtime.protected import is_protected_file
 from ferrule.text.datafile import DataFile, parse_datafile
-from ferrule.text.encoding import decode_text, detect_encoding
+from ferrule.text.decoding import decode_text, encoding_of
 from ferrule.text.safe import one_line
 from ferrule.tools import Toolkit, tool
 from ferrule.tools.toolkit import ToolkitOptions
@@ -145,8 +145,8 @@ class SkillTools(Toolkit):
         folder = self._skill(name).file.parent
         target = _inside(folder, path.replace("\\", "/"))
         data = _read(target)
-        if not data or detect_encoding(data):
-            return decode_text(data)
+        if encoding := encoding_of(data):
+            return decode_text(data, encoding)
         try:
             return Media.from_path(target)
         except ConfigError:
@@ -196,7 +196,7 @@ def _read_skill(file: Path) -> tuple[DataFile, str]:
     """The front matter and the body."""
     text = re.sub("\r\n?", "\n", decode_text(_read(_inside(file.parent, file.name))))
     parts = _FENCE.split(text, maxsplit=2)
-    if len(parts) < 3 or parts[0].strip("\ufeff \t\n"):
+    if len(parts) < 3 or parts[0].strip():
         raise ConfigError(f"{file} must start with `name:` and `description:` between two lines of ---.")
     front = "\n" * parts[0].count("\n") + parts[1]  # Errors then give the file's own line numbers.
     try:

@@ -17,7 +17,7 @@ from ferrule.cli.outcome import resume_command
 from ferrule.cli.printing import print_json, remark
 from ferrule.errors import ConfigError
 from ferrule.runtime.blocking import run_blocking
-from ferrule.text.encoding import decode_text
+from ferrule.text.decoding import decode_text
 
 EXIT_ROWS_FAILED = 5
 

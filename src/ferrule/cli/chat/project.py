@@ -7,7 +7,7 @@ from pathlib import Path
 from ferrule.agent import Agent
 from ferrule.cli.options import parse_tools
 from ferrule.errors import ConfigError
-from ferrule.text.encoding import decode_text
+from ferrule.text.decoding import decode_text
 from ferrule.toolkits.skills import SkillTools
 
 MAX_AGENTS_MD_BYTES = 32 * 1024

@@ -18,7 +18,7 @@ from ferrule.errors import ConfigError
 from ferrule.models.presets import PRESETS
 from ferrule.runtime.paths import data_folder
 from ferrule.runtime.protected import KNOWN_KEY, hide_passwords, protect_key, redact
-from ferrule.text.encoding import UTF8, detect_encoding
+from ferrule.text.decoding import encoding_of
 from ferrule.text.safe import storable
 
 MAX_HISTORY_ENTRIES = 1000
@@ -113,11 +113,11 @@ def piped_messages() -> Iterator[str]:
     if sys.stdin is None:
         return
     source = sys.stdin.buffer
-    codec, _ = (detect_encoding(source.peek()) if isinstance(source, io.BufferedReader) else None) or UTF8
-    lines = io.TextIOWrapper(source, codec, "replace")
+    codec = encoding_of(source.peek()) if isinstance(source, io.BufferedReader) else None
+    lines = io.TextIOWrapper(source, codec or "utf-8", "replace")
     while line := lines.readline(MAX_INPUT_BYTES + 1):
         if len(line) > MAX_INPUT_BYTES or "\0" in line:
             raise ConfigError(
                 f"The piped input must be text, with lines of at most {MAX_INPUT_BYTES >> 20} MB."
             )
-        yield line.lstrip("\ufeff")
+        yield line

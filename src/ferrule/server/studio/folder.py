@@ -12,7 +12,7 @@ from pathlib import Path
 from ferrule.errors import ConfigError
 from ferrule.server.problems import Problem
 from ferrule.text.datafile import MAX_BYTES
-from ferrule.text.encoding import decode_text
+from ferrule.text.decoding import decode_text
 from ferrule.text.safe import one_line
 from ferrule.workflow import Workflow
 

@@ -6,8 +6,8 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from ferrule.text.encoding import Encoding
 from ferrule.toolkits.files.disk import Splice, read_span, size_of, spliced
+from ferrule.toolkits.files.encodings import Encoding
 from ferrule.toolkits.files.matching import LINE_END
 
 WINDOW_BYTES = 256 * 1024

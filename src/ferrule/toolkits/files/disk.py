@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
 from ferrule.runtime.protected import is_protected_file, protected_files
-from ferrule.text.encoding import Encoding
+from ferrule.toolkits.files.encodings import Encoding
 
 CHUNK = 1 << 16
 # No following of a link swapped in since the path was checked, and no waiting on a pipe.

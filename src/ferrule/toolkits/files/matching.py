@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from ferrule.text.encoding import Encoding
 from ferrule.toolkits.files.disk import CHUNK, as_text
+from ferrule.toolkits.files.encodings import Encoding
 
 LINE_END = re.compile(r"\r\n|\r|\n")
 _ANY_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"

@@ -10,12 +10,11 @@ from typing import IO
 
 from ferrule.errors import ToolError
 from ferrule.runtime.protected import redact
-from ferrule.text.encoding import UTF8, Encoding, detect_file_encoding
 from ferrule.toolkits.files.diff import WINDOW_BYTES, diff_splices, diff_text, shared_length
 from ferrule.toolkits.files.disk import Splice, read_span, size_of
+from ferrule.toolkits.files.encodings import UTF8, Encoding, file_encoding, text_encoding
 from ferrule.toolkits.files.matching import LINE_END, find_matches, lossless, nearest_text, usual_line_end
 from ferrule.toolkits.files.paths import Scope
-from ferrule.toolkits.files.reading import text_encoding
 
 MAX_REPLACEMENTS = 100_000
 MAX_OLD_CHARS = 200_000
@@ -34,11 +33,13 @@ class Plan:
     """Whether it could destroy text that the caller has not seen."""
 
 
-def plan_write(scope: Scope, path: str, file: IO[bytes] | None, content: str) -> Plan:
+def plan_write(
+    scope: Scope, path: str, file: IO[bytes] | None, content: str, codec: str | None = None
+) -> Plan:
     name, old = scope.show(path), file or io.BytesIO()
     size = size_of(old)
     scope.check_size(path, size)
-    encoding = detect_file_encoding(old)
+    encoding = file_encoding(old, codec)
     if encoding is None and scope.guarded:
         raise ToolError(
             f"{name} is a binary file, {size:,} bytes, and text would destroy it. "
@@ -47,14 +48,13 @@ def plan_write(scope: Scope, path: str, file: IO[bytes] | None, content: str) ->
     if encoding is not None and "\r" not in content:
         content = content.replace("\n", usual_line_end(old, encoding))
     encoding = encoding or UTF8
-    if encoding.bom:
-        content = content.removeprefix("\ufeff")
     before = _start_of(old, encoding)
     if "[redacted]" in content and redact(before) != before:
         raise ToolError(
             f"{name} holds a key that you were shown as [redacted], and this would erase it. Use edit_file."
         )
-    data = encoding.bom + _encoded(content, encoding, name)
+    data = _encoded(content, encoding, name)
+    data = data if data.startswith(encoding.bom) else encoding.bom + data
     scope.check_size(path, len(data), "would be")
     head = shared_length(read_span(old, 0, len(data)), data)
     rest = min(size, len(data)) - head
@@ -62,12 +62,14 @@ def plan_write(scope: Scope, path: str, file: IO[bytes] | None, content: str) ->
     after = data[len(encoding.bom) : WINDOW_BYTES].decode(encoding.codec, "replace")
     return Plan(
         [Splice(head, size - tail, data[head : len(data) - tail])],
-        f"{'Created' if file is None else 'Overwrote'} {name} ({len(data):,} bytes).",
+        f"{'Created' if file is None else 'Overwrote'} {name} ({len(data):,} bytes).{encoding.remark}",
         lambda limit: diff_text(before, after, limit, partial=max(size, len(data)) > WINDOW_BYTES),
     )
 
 
-def plan_edit(scope: Scope, path: str, file: IO[bytes] | None, old: str, new: str, every: bool) -> Plan:
+def plan_edit(
+    scope: Scope, path: str, file: IO[bytes] | None, old: str, new: str, every: bool, codec: str | None = None
+) -> Plan:
     name = scope.show(path)
     if not old:
         raise ToolError("old_str is empty. Give the text to replace, or use write_file for a whole file.")
@@ -76,7 +78,7 @@ def plan_edit(scope: Scope, path: str, file: IO[bytes] | None, old: str, new: st
     if file is None:
         raise FileNotFoundError(path)
     scope.check_size(path, size_of(file))
-    encoding = text_encoding(file, name)
+    encoding = text_encoding(file, name, codec)
     if "\r" in old and not any(find_matches(file, encoding, old, overlapping=False)):
         old = LINE_END.sub("\n", old)
     usual = usual_line_end(file, encoding)
@@ -111,7 +113,7 @@ def plan_edit(scope: Scope, path: str, file: IO[bytes] | None, old: str, new: st
     count = f"{len(splices):,} occurrence{'s' * (len(splices) > 1)}"
     return Plan(
         splices,
-        f"Replaced {count} in {name}.",
+        f"Replaced {count} in {name}.{encoding.remark}",
         lambda limit: diff_splices(file, encoding, splices, lines[0], limit),
         blind=len(splices) > 1,
     )
@@ -125,7 +127,7 @@ def plan_delete(scope: Scope, path: str, file: IO[bytes] | None) -> Plan:
     def diff(limit: int) -> str:
         if os.path.islink(path):
             return f"(only the link to {os.readlink(path)})"
-        if not size or (encoding := detect_file_encoding(file)) is None:
+        if not size or (encoding := file_encoding(file)) is None:
             return f"(binary file, {size:,} bytes)" if size else "(empty file)"
         return diff_text(_start_of(file, encoding), "", limit, partial=size > WINDOW_BYTES)
 
@@ -151,7 +153,7 @@ def _encoded(text: str, encoding: Encoding, name: str) -> bytes:
     character = text[shared_length(text, stored)]
     raise ToolError(
         f"{name} is encoded as {encoding.codec}, which cannot hold {character!r} (U+{ord(character):04X}). "
-        "Nothing was changed. Use another character or an escape, or write a new file, which will be UTF-8."
+        "Nothing was changed. Use another character or an escape, or give the encoding if this one is wrong."
     )
 
 

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from typing import IO
 
 from ferrule.errors import ToolError
-from ferrule.text.encoding import Encoding, detect_file_encoding
-from ferrule.toolkits.files.disk import CHUNK, as_text, size_of
+from ferrule.messages import Media
+from ferrule.text.decoding import is_unicode
+from ferrule.toolkits.files.disk import CHUNK, as_text
+from ferrule.toolkits.files.encodings import text_encoding
 
 # Leaves room under the cap on results for a note that says how to go on.
 PAGE_CHARS = 28_000
@@ -17,32 +19,43 @@ PAGE_ENTRIES = 1000
 MAX_ENTRY_OFFSET = 100_000
 
 
-def text_encoding(file: IO[bytes], name: str) -> Encoding:
-    encoding = detect_file_encoding(file)
-    if encoding is None:
-        raise ToolError(
-            f"{name} is a binary file, {size_of(file):,} bytes: it holds NULs or other bytes that are not text. "
-            "File tools handle only text."
-        )
-    return encoding
+def read_page(
+    file: IO[bytes],
+    name: str,
+    *,
+    offset: int | None,
+    limit: int | None,
+    column: int,
+    page: int | None,
+    encoding: str | None,
+) -> str | Media:
+    if page is not None:
+        raise ToolError(f"{name} has no pages. Use offset.")
+    found = text_encoding(file, name, encoding)
+    with as_text(file, found) as text:
+        rows = _numbered(text, name, offset or 1, limit or PAGE_LINES, column)
+    if not encoding and not is_unicode(found.codec):
+        return f"{rows}\n[Read as {found.codec}. If the text looks wrong, give its encoding.]"
+    if not encoding and "\ufffd" in rows:
+        return f"{rows}\n[\ufffd stands for bytes that are not {found.codec}. If it is in another encoding, give that.]"
+    return rows
 
 
-def read_page(file: IO[bytes], name: str, offset: int, limit: int, column: int) -> str:
-    with as_text(file, text_encoding(file, name)) as text:
-        rows: list[str] = []
-        room = PAGE_CHARS
-        for number, line in enumerate(_lines(_pieces(text, offset, name), column - 1), offset):
-            row = f"{number}|{line}"
-            if rows and (len(rows) == limit or len(row) > room):
-                rows.append(f"[More follows. Continue with offset={number}.]")
-                break
-            if len(line) > PAGE_CHARS:
-                return (
-                    f"{number}|{line[:PAGE_CHARS]}\n[Line {number} is clipped. For more of it use "
-                    f"offset={number}, column={column + PAGE_CHARS}; to skip it, offset={number + 1}.]"
-                )
-            rows.append(row)
-            room -= len(row) + 1
+def _numbered(text: IO[str], name: str, offset: int, limit: int, column: int) -> str:
+    rows: list[str] = []
+    room = PAGE_CHARS
+    for number, line in enumerate(_lines(_pieces(text, offset, name), column - 1), offset):
+        row = f"{number}|{line}"
+        if rows and (len(rows) == limit or len(row) > room):
+            rows.append(f"[More follows. Continue with offset={number}.]")
+            break
+        if len(line) > PAGE_CHARS:
+            return (
+                f"{number}|{line[:PAGE_CHARS]}\n[Line {number} is clipped. For more of it use "
+                f"offset={number}, column={column + PAGE_CHARS}; to skip it, offset={number + 1}.]"
+            )
+        rows.append(row)
+        room -= len(row) + 1
     return "\n".join(rows) or "(empty file)"
 
 

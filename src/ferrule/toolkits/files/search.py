@@ -13,12 +13,13 @@ from typing import Any
 from ferrule.errors import ToolError
 from ferrule.runtime.protected import is_protected_file
 from ferrule.runtime.threads import in_thread
+from ferrule.toolkits.files.encodings import known_codec
 from ferrule.toolkits.files.paths import Scope, explained
 from ferrule.toolkits.files.reading import PAGE_CHARS
 from ferrule.tools.result import ToolResult
 
 PAGE_HITS = 200
-_LISTED_SKIPS = 3
+_LISTED_FILES = 3
 _PASSED_ON = ("LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "SYSTEMROOT")
 _PROGRAM = "import sys; sys.path += sys.argv[1:]; from ferrule.toolkits.files.searcher import main; main()"
 
@@ -34,6 +35,8 @@ def split_glob(pattern: str, path: str) -> tuple[str, str]:
 async def search(scope: Scope, path: str, offset: int, seconds: float, **request: Any) -> ToolResult:
     with explained("search", path):
         starts = await in_thread(_starts, scope, path)
+    if request.get("encoding"):
+        known_codec(request["encoding"])
     request |= {"starts": starts, "roots": scope.roots, "base": scope.base}
     request |= {"max_file_size": scope.max_file_size, "seconds": seconds}
     page = _Page(offset, request.get("context", 0))
@@ -81,7 +84,7 @@ def _starts(scope: Scope, path: str) -> list[str]:
 @cache
 def _package_folders() -> list[str]:
     """Where the search process finds its imports when isolated mode hides them, as with a user install."""
-    specs = map(find_spec, ("ferrule", "pathspec", "charset_normalizer"))
+    specs = map(find_spec, ("ferrule", "pathspec", "chardet"))
     return [os.path.dirname(os.path.dirname(spec.origin)) for spec in specs if spec and spec.origin]
 
 
@@ -92,8 +95,7 @@ class _Page:
         self._offset = offset
         self._context = context
         self._room = PAGE_CHARS
-        self._skips: list[str] = []
-        self._skipped = 0
+        self._notes: dict[str, list[str]] = {"skipped": [], "encoding": []}
 
     def add(self, kind: str, path: str, text: str) -> bool:
         """Take one row from the search process. False means that the page is full."""
@@ -101,9 +103,8 @@ class _Page:
             raise ToolError(text)
         if is_protected_file(path):
             return True
-        if kind == "skipped":
-            self._skipped += 1
-            self._skips = [*self._skips, f"{path[-200:]} ({text})"][:_LISTED_SKIPS]
+        if kind in self._notes:
+            self._notes[kind].append(f"{path[-200:]} ({text})" if kind == "skipped" else text[-200:])
             return True
         is_hit = kind == "hit"
         if self.hits + is_hit < self._offset:
@@ -122,6 +123,8 @@ class _Page:
         return True
 
     def text(self) -> str:
-        more = self._skipped - len(self._skips)
-        note = f"[Not searched: {', '.join(self._skips)}{f' and {more:,} more' if more else ''}.]"
-        return "\n".join([*self.rows, note] if self._skips else self.rows)
+        notes = []
+        for title, files in (("Not searched:", self._notes["skipped"]), ("Read", self._notes["encoding"])):
+            more = f" and {len(files) - _LISTED_FILES:,} more" if len(files) > _LISTED_FILES else ""
+            notes += [f"[{title} {', '.join(files[:_LISTED_FILES])}{more}.]"] if files else []
+        return "\n".join([*self.rows, *notes])

@@ -1,6 +1,6 @@
 """The process that runs one glob or grep. It reads a request and prints rows, all as JSON.
 
-A row is `[kind, path, text]`, where kind is "hit", "context", "skipped" or "error".
+A row is `[kind, path, text]`, where kind is "hit", "context", "encoding", "skipped" or "error".
 """
 
 import json
@@ -13,8 +13,9 @@ from collections.abc import Iterator
 from itertools import compress, count
 from typing import IO, Any, TypeAlias
 
-from ferrule.text.encoding import detect_file_encoding
+from ferrule.text.decoding import is_unicode
 from ferrule.toolkits.files.disk import CHUNK, as_text, open_file, size_of
+from ferrule.toolkits.files.encodings import file_encoding
 from ferrule.toolkits.files.paths import is_within, shown
 from ferrule.toolkits.files.walking import Glob, walk
 
@@ -68,11 +69,15 @@ def _grep_file(path: str, name: str, pattern: re.Pattern[str], request: Any, nam
         with open_file(path) as file:
             if request["max_file_size"] and size_of(file) > request["max_file_size"]:
                 _say("skipped", path, "over max_file_size")
-            elif encoding := detect_file_encoding(file):
+            elif encoding := file_encoding(file, request["encoding"]):
+                guessed = not request["encoding"] and not is_unicode(encoding.codec)
                 with as_text(file, encoding) as text:
                     for number, line, is_hit in _with_context(text, pattern, request["context"]):
                         mark = ":" if is_hit else "-"
                         _say("hit" if is_hit else "context", path, f"{name}{mark}{number}{mark}{line}")
+                        if guessed:
+                            _say("encoding", path, f"{name} as {encoding.codec}")
+                            guessed = False
             elif named:
                 _say("skipped", path, "binary file")
     except OSError as error:

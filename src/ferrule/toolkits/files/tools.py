@@ -8,12 +8,13 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import BeforeValidator, Field
 
+from ferrule.messages import Media
 from ferrule.runtime.threads import in_thread
 from ferrule.toolkits.files.changing import Change
 from ferrule.toolkits.files.disk import open_file, size_of
 from ferrule.toolkits.files.paths import AllowedPaths, Scope, explained
 from ferrule.toolkits.files.plans import plan_delete, plan_edit, plan_write
-from ferrule.toolkits.files.reading import MAX_ENTRY_OFFSET, PAGE_LINES, list_page, read_page
+from ferrule.toolkits.files.reading import MAX_ENTRY_OFFSET, list_page, read_page
 from ferrule.toolkits.files.search import search, split_glob
 from ferrule.toolkits.files.seen import Seen, seen_by, version_of
 from ferrule.toolkits.settings import require_seconds, require_switch
@@ -31,13 +32,22 @@ Pattern = Annotated[str, Field(min_length=1, max_length=MAX_PATTERN_CHARS)]
 PathText = Annotated[str, BeforeValidator(lambda path: str(path) if isinstance(path, PurePath) else path)]
 
 
-def _write(scope: Scope, path: str, content: str) -> Change:
-    return Change(scope, "write", path, partial(plan_write, content=content))
+def _write(scope: Scope, path: str, content: str, encoding: str | None = None) -> Change:
+    return Change(scope, "write", path, partial(plan_write, content=content, codec=encoding))
 
 
-def _edit(scope: Scope, path: str, old_str: str, new_str: str, replace_all: bool | None = None) -> Change:
+def _edit(
+    scope: Scope,
+    path: str,
+    old_str: str,
+    new_str: str,
+    replace_all: bool | None = None,
+    encoding: str | None = None,
+) -> Change:
     every = not scope.guarded if replace_all is None else replace_all
-    return Change(scope, "edit", path, partial(plan_edit, old=old_str, new=new_str, every=every))
+    return Change(
+        scope, "edit", path, partial(plan_edit, old=old_str, new=new_str, every=every, codec=encoding)
+    )
 
 
 def _delete(scope: Scope, path: str) -> Change:
@@ -78,41 +88,63 @@ class _Files:
         offset: Offset | None = None,
         limit: Position | None = None,
         column: Position = 1,
+        page: Position | None = None,
+        encoding: str | None = None,
         *,
         run: RunContext,
-    ) -> str:
-        """Read a text file. Each line comes as LINE|text, counted from 1. A long file comes in pages.
+    ) -> str | Media:
+        """Read a text file, a PDF, an Office document or an image. Each line comes as LINE|text, counted from 1.
 
         Args:
             path: The file.
             offset: The first line to show.
             limit: How many lines to show.
             column: Where to start within the first line, to continue a clipped one.
+            page: The page, slide or sheet of a document to start at.
+            encoding: Only to correct the detected one.
         """
         scope, seen = self._scope(run), seen_by(run, self.seen)
 
-        def read() -> str:
+        def read() -> str | Media:
             real = scope.resolve(path)
             with open_file(real) as file:
                 scope.check_size(real, size_of(file))
                 # Noted for a binary or too short file as well, or reading again could never clear it.
                 seen.note(real, version_of(file))
-                return read_page(file, scope.show(real), offset or 1, limit or PAGE_LINES, column)
+                return read_page(
+                    file,
+                    scope.show(real),
+                    offset=offset,
+                    limit=limit,
+                    column=column,
+                    page=page,
+                    encoding=encoding,
+                )
 
         with explained("read", path):
             return await in_thread(read)
 
-    async def write_file(self, path: PathText, content: str, *, run: RunContext) -> str:
+    async def write_file(
+        self, path: PathText, content: str, encoding: str | None = None, *, run: RunContext
+    ) -> str:
         """Create a text file and its folders, or replace a whole file. To change a part, use edit_file.
 
         Args:
             path: The file.
             content: Its whole new text.
+            encoding: By default the file's own, or UTF-8.
         """
-        return await _write(self._scope(run), path, content).apply(run, seen_by(run, self.seen))
+        return await _write(self._scope(run), path, content, encoding).apply(run, seen_by(run, self.seen))
 
     async def edit_file(
-        self, path: PathText, old_str: str, new_str: str, replace_all: bool | None = None, *, run: RunContext
+        self,
+        path: PathText,
+        old_str: str,
+        new_str: str,
+        replace_all: bool | None = None,
+        encoding: str | None = None,
+        *,
+        run: RunContext,
     ) -> str:
         """Replace exact text in a file. old_str must occur exactly once, unless replace_all is true.
 
@@ -121,8 +153,9 @@ class _Files:
             old_str: The text to replace, with its indentation and without the LINE| prefixes.
             new_str: The text to put in its place.
             replace_all: Replace every occurrence.
+            encoding: Only to correct the detected one.
         """
-        change = _edit(self._scope(run), path, old_str, new_str, replace_all)
+        change = _edit(self._scope(run), path, old_str, new_str, replace_all, encoding)
         return await change.apply(run, seen_by(run, self.seen))
 
     async def delete_file(self, path: PathText, *, run: RunContext) -> str:
@@ -172,8 +205,9 @@ class _Files:
         ignore_case: bool = False,
         include_ignored: bool = False,
         offset: Offset = 1,
+        encoding: str | None = None,
     ) -> ToolResult:
-        """Search the text of files. Each matching line comes as PATH:LINE:text.
+        """Search the text of files and documents. Each matching line comes as PATH:LINE:text.
 
         Args:
             pattern: A Python regular expression, matched against one line at a time.
@@ -183,10 +217,11 @@ class _Files:
             ignore_case: Match upper and lower case alike.
             include_ignored: Also search what .gitignore lists.
             offset: The first match to show.
+            encoding: Only to correct the detected one.
         """
         glob, path = split_glob(glob, path) if glob and "/" in glob else (f"**/{glob or '*'}", path)
         request = {"glob": glob, "pattern": pattern, "context": context, "ignore_case": ignore_case}
-        request["include_ignored"] = include_ignored
+        request |= {"include_ignored": include_ignored, "encoding": encoding}
         return await search(self.scope, path, offset or 1, self.search_timeout, **request)
 
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from pathspec import GitIgnoreSpec
 
-from ferrule.text.encoding import decode_text
+from ferrule.text.decoding import decode_text
 from ferrule.toolkits.files.disk import open_file
 
 MAX_ALTERNATIVES = 256

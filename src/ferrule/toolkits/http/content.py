@@ -5,7 +5,7 @@ import re
 
 import webencodings  # type: ignore[import-untyped]
 
-from ferrule.text.encoding import decode_text, detect_encoding
+from ferrule.text.decoding import decode_text, encoding_of
 from ferrule.toolkits.http.client import Reply
 
 _DECLARATION_BYTES = 64 * 1024
@@ -15,7 +15,6 @@ _HTML = ("text/html", "application/xhtml+xml")
 _UNTYPED = ("", "application/octet-stream")
 _BINARY = re.compile(r"(image|audio|video|font)/(?!.*xml)|application/(pdf|zip|gzip|x-tar|wasm)$")
 _LOOKS_LIKE_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)\b", re.IGNORECASE)
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _PROLOG = re.compile(rb"""\s*<\?xml[^<>]*?\sencoding\s*=\s*["']([\w.:-]+)""")
 _COMMENT_OR_META = re.compile(rb"<!--.*?(?:-->|\Z)|<meta\s[^<>]*", re.IGNORECASE | re.DOTALL)
 _CHARSET = re.compile(rb"""[\s;"']charset\s*=\s*+["']?\s*([\w.:-]+)""", re.IGNORECASE)
@@ -39,9 +38,10 @@ def read_body(reply: Reply) -> str:
 def _decode(reply: Reply, is_html: bool) -> str | None:
     """In a browser's order: a byte order mark, the header, the document's own word, then a guess."""
     data = reply.data
-    if not data.startswith(_MARKS) and (codec := _codec(reply.charset) or _declared(data, is_html)):
-        return data.decode(codec, "replace")
-    return decode_text(data) if reply.mime.startswith("text/") or detect_encoding(data) else None
+    if codec := _codec(reply.charset) or _declared(data, is_html):
+        return str(webencodings.decode(data, webencodings.Encoding(codec, codecs.lookup(codec)))[0])
+    encoding = encoding_of(data)
+    return decode_text(data, encoding) if encoding or reply.mime.startswith("text/") else None
 
 
 def _declared(data: bytes, is_html: bool) -> str | None:

@@ -19,7 +19,7 @@ def parse_json(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return json.loads(value.lstrip("\ufeff"))
+        return json.loads(value)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"The text is not valid JSON ({error}). Correct it.") from None
 
