@@ -72,7 +72,9 @@ def test_a_refused_model_is_not_replaced_by_another(hub):
 
 
 @pytest.mark.parametrize("honours_ranges", [True, False])
-def test_an_interrupted_download_goes_on_where_it_stopped(hub, capsys, honours_ranges):
+def test_an_interrupted_download_goes_on_where_it_stopped(hub, capsys, monkeypatch, honours_ranges):
+    monkeypatch.setattr("huggingface_hub.constants.DOWNLOAD_CHUNK_SIZE", 500_000)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     hub.break_at = 2_500_000
     with pytest.raises(ModelError, match="goes on where it stopped"):
         gguf_path("acme/big/m.gguf")
@@ -80,7 +82,7 @@ def test_an_interrupted_download_goes_on_where_it_stopped(hub, capsys, honours_r
     assert gguf_path("acme/big/m.gguf").read_bytes() == WEIGHTS
     assert hub.downloads[-1][1] == (2_500_000 if honours_ranges else 0)
     printed = capsys.readouterr()
-    assert "Downloading acme/big/m.gguf: 100% of 6 MB" in printed.err
+    assert "Downloading acme/big/m.gguf (6 MB)" in printed.err
     assert printed.out == ""
 
 

@@ -10,15 +10,16 @@ from pathlib import Path
 
 import huggingface_hub as hf
 from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.file_download import http_get
+from huggingface_hub.utils import build_hf_headers, tqdm  # type: ignore[attr-defined]
 
 from ferrule.errors import ModelError
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import one_line
 
 REFUSALS = (401, 403, 404)
-MAX_STALLS = 3
 READ_SECONDS = 300
+ANNOUNCED_BYTES = 5_000_000
 
 
 def _endpoint() -> str | None:
@@ -61,7 +62,10 @@ def already_downloaded(repo: str, name: str) -> Path | None:
 
 
 def download(repo: str, name: str, target: Path) -> None:
-    """Fetch a file. The hub library would start again after an interruption, so this moves the bytes."""
+    """Fetch a file of gigabytes, so that an interrupted process loses nothing and a damaged file is not kept.
+
+    `hf_hub_download` does neither: it starts again in each process, and checks only the size.
+    """
     url = hf.hf_hub_url(repo, name, endpoint=_endpoint())
     with _explained(f"{repo}/{name}"):
         remote = hf.get_hf_file_metadata(url, timeout=READ_SECONDS, endpoint=_endpoint())
@@ -71,38 +75,21 @@ def download(repo: str, name: str, target: Path) -> None:
         # Named for the version, so that the halves of two versions are never joined.
         version = hashlib.sha256(str(remote.etag).encode()).hexdigest()[:12]
         partial = target.with_name(f"{target.name}.{version}.part")
-        partial.touch()
-        stalls = 0
-        while (have := partial.stat().st_size) < remote.size:
-            try:
-                with progress(f"Downloading {repo}/{name}", remote.size, have) as advance:
-                    _append(url, partial, advance)
-                if partial.stat().st_size <= have:
-                    raise OSError("the hub sent less than the whole file")
-            except Exception:
-                stalls += partial.stat().st_size <= have
-                if stalls == MAX_STALLS:
-                    raise
-        if partial.stat().st_size != remote.size or not _matches(partial, remote.etag or ""):
+        if remote.size >= ANNOUNCED_BYTES:  # The library's bar shows only on a terminal.
+            print(f"Downloading {repo}/{name} ({remote.size / 1e6:,.0f} MB).", file=sys.stderr)
+        with partial.open("ab") as file:
+            http_get(
+                url,
+                file,
+                resume_size=file.tell(),
+                headers=build_hf_headers(),
+                expected_size=remote.size,
+                displayed_filename=name,
+            )
+        if not _matches(partial, remote.etag or ""):
             partial.unlink()
             raise ModelError(f"{repo}/{name} arrived damaged and was discarded. Try again.", retryable=True)
         partial.replace(target)
-
-
-def _append(url: str, partial: Path, advance: Callable[[int], None]) -> None:
-    have = partial.stat().st_size
-    headers = {**build_hf_headers(), "Accept-Encoding": "identity"}
-    if have:
-        headers["Range"] = f"bytes={have}-"
-    stream = hf.get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=READ_SECONDS)
-    with stream as response:
-        hf.hf_raise_for_status(response)
-        resumed = response.status_code == 206
-        if not resumed:
-            advance(-have)
-        with partial.open("ab" if resumed else "wb") as file:
-            for chunk in response.iter_bytes():
-                advance(file.write(chunk))
 
 
 def _matches(path: Path, etag: str) -> bool:
@@ -114,24 +101,7 @@ def _matches(path: Path, etag: str) -> bool:
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Report on stderr: one line that counts up on a terminal, and a line every fifth in a log."""
-    live = sys.stderr.isatty()
-    step = 1 if live else 20
-    shown = None
-
-    def advance(count: int) -> None:
-        nonlocal done, shown
-        done += count
-        percent = round(100 * done / max(total, 1))
-        if percent // step != shown and total >= 5_000_000:
-            shown = percent // step
-            line = f"{label}: {percent}% of {total / 1e6:,.0f} MB"
-            print(f"\r{line}" if live else line, end="" if live else "\n", file=sys.stderr, flush=True)
-
-    advance(0)
-    try:
-        yield advance
-    finally:
-        if live and shown is not None:
-            print(file=sys.stderr)
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar like that of a download, shown on a terminal only."""
+    with tqdm(desc=label, total=total, unit="B", unit_scale=True, disable=None) as bar:  # type: ignore[no-untyped-call]
+        yield bar.update
