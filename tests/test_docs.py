@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from ferrule import models
+from ferrule.models.hosted import HostedModel
 from ferrule.testing import ScriptedModel
 from tests.support.processes import require_sandbox
 
@@ -50,8 +51,8 @@ def short_answer(request):
 @pytest.fixture(autouse=True)
 def offline(monkeypatch, tmp_path):
     stand_in = ScriptedModel(short_answer)
-    for name in ("Anthropic", "AzureOpenAI", "Gemini", "Local", "OpenAIChat", "OpenAIResponses"):
-        monkeypatch.setattr(getattr(models, name), "generate", staticmethod(stand_in.generate))
+    for kind in (HostedModel, models.Local):
+        monkeypatch.setattr(kind, "generate", staticmethod(stand_in.generate))
     monkeypatch.chdir(tmp_path)
 
 

@@ -18,6 +18,8 @@ __all__ = [
     "AnyMessage",
     "HumanMessage",
     "Media",
+    "ProviderCall",
+    "Source",
     "SystemMessage",
     "ToolCall",
     "ToolMessage",
@@ -31,6 +33,13 @@ _SIGNATURES = {
     b"GIF8": "image/gif",
     b"%PDF": "application/pdf",
 }
+
+
+def mime_of(data: bytes) -> str | None:
+    """The type of a PNG, JPEG, GIF, WebP or PDF file, from its first bytes."""
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((mime for start, mime in _SIGNATURES.items() if data.startswith(start)), None)
 
 
 class Media(Struct, frozen=True, omit_defaults=True):
@@ -51,10 +60,7 @@ class Media(Struct, frozen=True, omit_defaults=True):
             raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
         if len(data) > MAX_MEDIA_BYTES:
             raise ConfigError(f"{path} is over the limit of {MAX_MEDIA_BYTES >> 20} MB. Send a smaller file.")
-        mime = next((mime for start, mime in _SIGNATURES.items() if data.startswith(start)), None)
-        if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-            mime = "image/webp"
-        if mime is None:
+        if (mime := mime_of(data)) is None:
             raise ConfigError(f"{path} is not a PNG, JPEG, GIF, WebP or PDF file. Convert it to one.")
         return cls(mime, data, name=os.path.basename(path))
 
@@ -70,6 +76,20 @@ class ToolCall(TypedDict):
     """Why the arguments could not be read (cut off, or not JSON). Such a call never runs."""
     extra: NotRequired[dict[str, Any]]
     """Fields of the call that only its provider understands, to be sent back unchanged."""
+
+
+class ProviderCall(Struct, frozen=True, omit_defaults=True):
+    """A call of a tool that the provider ran itself, such as its web search."""
+
+    name: str
+    args: dict[str, Any] = {}
+
+
+class Source(Struct, frozen=True, omit_defaults=True):
+    """A web page that a provider's own tool found, and that the reply rests on."""
+
+    url: str
+    title: str = ""
 
 
 # gc=False: these hold no cycles, and tracking them slows the opening of a long session.
@@ -111,6 +131,8 @@ class AIMessage(_Message, frozen=True, tag="assistant"):
     usage: Usage = NO_USAGE
     native: dict[str, Any] = {}
     """Opaque JSON by the name of the codec that wrote it. Only that codec sends it back."""
+    provider_calls: tuple[ProviderCall, ...] = ()
+    sources: tuple[Source, ...] = ()
 
 
 class ToolMessage(_Message, frozen=True, tag="tool"):

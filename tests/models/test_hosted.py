@@ -9,18 +9,12 @@ import pytest
 
 from ferrule import Agent
 from ferrule.errors import ConfigError, ContextOverflow, ModelError
-from ferrule.models import Anthropic, AzureOpenAI, Fallback, Gemini, OpenAIChat, hosted, resolve_model
+from ferrule.models import Anthropic, AzureOpenAI, Fallback, Gemini, OpenAIChat, resolve_model
 from ferrule.models.presets import PRESETS
 from ferrule.usage import Usage
 from tests.support.provider import Raw, chunk, error, sse
 
 KEY = "sk-test-0123456789abcdef"
-
-
-@pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    monkeypatch.setattr(hosted, "FIRST_WAIT_SECONDS", 0.001)
-    monkeypatch.delenv("OPENAI_API_VERSION", raising=False)
 
 
 @pytest.fixture
@@ -41,9 +35,16 @@ PATHS = {
     "anthropic": "/v1/messages",
     "gemini": "/v1beta/models/m:1:generateContent",
     "griptape": "/api/v1/chat/completions",
-    **dict.fromkeys(["ollama", "lmstudio", "llamacpp", "vllm"], "/v1/chat/completions"),
+    **dict.fromkeys(["lmstudio", "llamacpp", "vllm"], "/v1/chat/completions"),
+    "ollama": "/api/chat",
+    "bedrock": "/model/m:1/converse",
+    "vertex": "/v1/publishers/google/models/m:1:generateContent",
 }
-KEY_HEADERS = {"azure": "api-key", "anthropic": "x-api-key", "gemini": "x-goog-api-key"}
+KEY_HEADERS = {
+    "azure": "api-key",
+    "anthropic": "x-api-key",
+    **dict.fromkeys(["gemini", "vertex"], "x-goog-api-key"),
+}
 
 
 @pytest.mark.parametrize("name", [name for name in PRESETS if name != "local"])
@@ -325,7 +326,7 @@ def test_fallback_stays_put_after_shown_text_or_an_overflow(serve, failure):
     [
         *("openai:gpt-4o-mini", "openai-responses:gpt-5", "azure:gpt-4o", "anthropic:claude-sonnet-4-5"),
         *("gemini:gemini-2.5-flash", "deepseek:deepseek-v4-flash", "groq:openai/gpt-oss-120b"),
-        *("openrouter:openai/gpt-4o-mini", "mistral:mistral-large-latest", "minimax:MiniMax-M2"),
+        *("openrouter:openai/gpt-4o-mini", "mistral:mistral-large-2512", "minimax:MiniMax-M2"),
     ],
 )
 def test_presets_find_their_prices_and_windows(model):

@@ -107,6 +107,23 @@ def _completion(step, body):
     return Raw(map(sse, events), headers={"Content-Type": "text/event-stream"})
 
 
+def _ollama_reply(step, body):
+    parts = step if isinstance(step, list) else [step]
+    text = "".join(part for part in parts if isinstance(part, str))
+    calls = [
+        {"function": {**part["function"], "arguments": json.loads(part["function"]["arguments"])}}
+        for part in parts
+        if not isinstance(part, str)
+    ]
+    words = re.findall(r"\s*\S+|\s+", text) if body["stream"] else []
+    last = {"role": "assistant", "content": "" if words else text, "tool_calls": calls}
+    lines = [{"message": {"role": "assistant", "content": word}, "done": False} for word in words]
+    lines.append(
+        {"message": last, "done": True, "done_reason": "stop", "prompt_eval_count": 10, "eval_count": 5}
+    )
+    return Raw(json.dumps(line) + "\n" for line in lines)
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -120,6 +137,7 @@ class _Handler(BaseHTTPRequestHandler):
         sent = self.rfile.read(int(self.headers["Content-Length"]))
         if len(sent) < int(self.headers["Content-Length"]):
             raise ConnectionResetError
+        self.headers.signed_body = sent
         reply = self.server.provider._answer(self.path, self.headers, json.loads(sent))
         body = json.dumps(reply.body) if isinstance(reply.body, dict | list) else reply.body
         self.send_response(reply.status)
@@ -149,6 +167,8 @@ class Provider:
         self.requests, self.paths, self.headers, self.connections = [], [], [], []
         self.rejections = []
         """Why requests got a 400 that the script did not ask for."""
+        self.description = {"model_info": {"general.architecture": "qwen3", "qwen3.context_length": 40_960}}
+        """What Ollama's /api/show says of any model. Asking for it takes no step of the script."""
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
@@ -169,17 +189,28 @@ class Provider:
         return {"OPENAI_BASE_URL": self.url, "FERRULE_MODEL": "openai:test-model"}
 
     def _answer(self, path, headers, body):
+        if path.endswith("/api/show"):
+            return Raw(self.description)
         with self._lock:
             self.requests.append(body)
             self.paths.append(path)
             self.headers.append(headers)
-            problem = history_problem(body) if "/chat/completions" in path else None
-            if problem or not self.script:
-                self.rejections.append(problem or "The script has no more replies.")
-                return error(400, self.rejections[-1])
+            refusal = self.refusal(path, headers, body)
+            if refusal or not self.script:
+                refusal = refusal or error(400, "The script has no more replies.")
+                said = refusal.body.get("error", refusal.body)
+                self.rejections.append(said if isinstance(said, str) else said["message"])
+                return refusal
             step = self.script if callable(self.script) else self.script.pop(0)
         step = step(body) if callable(step) else step
-        return step if isinstance(step, Raw) else _completion(step, body)
+        return step if isinstance(step, Raw) else self.reply(step, path, body)
+
+    def refusal(self, path, headers, body):
+        problem = history_problem(body) if "/chat/completions" in path else None
+        return problem and error(400, problem)
+
+    def reply(self, step, path, body):
+        return (_ollama_reply if path.endswith("/api/chat") else _completion)(step, body)
 
     def close(self):
         self._server.shutdown()

@@ -37,7 +37,10 @@ _SHORTEST_CLIP = 200
 
 def room(run: Run) -> float | None:
     """How much history fits the window, in our own estimate of tokens. None where no window is known."""
-    window = getattr(run.config.model, "context_window", None)
+    model = run.config.model
+    # Finding a hosted model's window loads a large list, which a history this short does not need.
+    is_short = run.state.view_tokens < getattr(model, "least_window", 0) / 4
+    window = None if is_short else getattr(model, "context_window", None)
     if not window:
         return run.window
     fixed = _tool_bytes(run) // 4 + (tokens(run.system) if run.system else 0)

@@ -1,17 +1,17 @@
 """Anthropic's Messages protocol."""
 
-import re
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Struct
 
-from ferrule.codecs.base import CHOICES, NOTHING, Codec, Reader, layout_of, system_of
+from ferrule.codecs.base import CHOICES, NOTHING, Codec, system_of
 from ferrule.codecs.calls import read_call
+from ferrule.codecs.claude import BINDING_BETA, ClaudeCodec, restore_keys, wire_arguments
 from ferrule.codecs.failures import Failure, read_failure
-from ferrule.codecs.schemas import anthropic_format
+from ferrule.codecs.reader import Pause, Reader, layout_of
+from ferrule.codecs.schemas import anthropic_schema, tool_schema, with_plain_keys
 from ferrule.codecs.wire import ANY_JSON, Json, base64, decode, present, wire_id, wire_name
-from ferrule.errors import ConfigError, suggest
 from ferrule.messages import (
     AIMessage,
     AnyMessage,
@@ -24,12 +24,7 @@ from ferrule.messages import (
 )
 from ferrule.protocols import Request, ToolSpec
 
-DEFAULT_MAX_TOKENS = 16_000
-
 _CALL_IDS = "[A-Za-z0-9_-]{1,64}"
-_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000, "xhigh": 16_000, "max": 16_000}
-# Later models choose their own budget, and refuse to be given one.
-_TAKES_BUDGET = r"claude-(3|\w+-4($|[-.][015]\b|[-@]20))"
 _CACHED = {"type": "ephemeral"}
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",
@@ -66,6 +61,7 @@ class AnthropicReader(Reader):
             raise read_failure(data)
         for index, block in enumerate(message["content"]):
             self._start(index, block)
+            self._close(index)
         self._update(message, message.get("usage"))
 
     def read_event(self, data: bytes) -> None:
@@ -75,6 +71,10 @@ class AnthropicReader(Reader):
                 self._extend(event.index, event.delta)
             case "content_block_start" if event.content_block:
                 self._start(event.index, event.content_block)
+            case "content_block_stop":
+                self._close(event.index)
+            case "ping":
+                self.progress -= 1
             case "message_start":
                 self._update({}, event.message.get("usage"))
             case "message_delta":
@@ -89,6 +89,8 @@ class AnthropicReader(Reader):
         self._extend(index, block)
 
     def _extend(self, index: int, delta: Json) -> None:
+        if citation := delta.get("citation"):
+            self._blocks[index]["citations"] = [*(self._blocks[index].get("citations") or ()), citation]
         for field in _STREAMED_FIELDS:
             if piece := delta.get(field):
                 self._pieces_of.setdefault((index, field), []).append(piece)
@@ -97,11 +99,19 @@ class AnthropicReader(Reader):
                 elif field == "thinking":
                     self.think(piece)
 
+    def _close(self, index: int) -> None:
+        block = self._blocks.get(index, {})
+        if block.get("type", "").endswith("_tool_use"):  # A tool that Anthropic runs itself.
+            if streamed := self._pieces_of.pop((index, "partial_json"), None):
+                block["input"] = read_call("", "", "".join(streamed))["args"]
+            self.provider_called(block["name"], block["input"])
+
     def _update(self, message: Json, counts: Json | None) -> None:
         self._counts.update(present(**counts or {}))
         if reason := message.get("stop_reason"):
             self._reason = reason
             self.stop = _FINISHES.get(reason, "stop")
+            self.pause = Pause({}, resend=True) if reason == "pause_turn" else None
 
     def reply(self) -> AIMessage:
         if self._reason == "schema_enforcement_failed":
@@ -114,14 +124,15 @@ class AnthropicReader(Reader):
             streamed = block.pop("partial_json", None)
             if block["type"] == "text":
                 slots.append({"text": len(block["text"])})
+                for citation in block.get("citations") or ():
+                    slots[-1]["fields"] = {"citations": block["citations"]}
+                    self.cite(citation.get("url"), citation.get("title"))
             elif block["type"] == "tool_use":
                 # A whole reply closes the object of a call that was cut off, so that it looks complete.
                 cut_off = self.stop == "length" and index == max(self._blocks)
                 arguments = streamed or (None if cut_off else block.get("input"))
                 calls.append(read_call(block.get("id"), block["name"], arguments, cut_off=cut_off))
                 slots.append({"call": True})
-            elif streamed:  # A tool that Anthropic runs itself.
-                slots.append({"item": {**block, "input": read_call("", "", streamed)["args"]}})
             elif block["type"] != "thinking" or block.get("signature") or self.stop == "stop":
                 slots.append({"item": block})
         counts = self._counts
@@ -129,74 +140,48 @@ class AnthropicReader(Reader):
             counts.get("cache_read_input_tokens", 0),
             counts.get("cache_creation_input_tokens", 0),
         )
-        thinking = counts.get("output_tokens_details", {}).get("thinking_tokens")
+        thinking = (counts.get("output_tokens_details") or {}).get("thinking_tokens")
         inputs = counts.get("input_tokens", 0) + cached + written
         usage = self.usage(inputs, counts.get("output_tokens"), cached, written, thinking)
-        return self.build(calls, usage, layout_of(slots))
+        return self.build(restore_keys(calls, self.request), usage, layout_of(slots))
 
 
-class AnthropicCodec(Codec):
+class AnthropicCodec(ClaudeCodec):
     name = "anthropic"
     reader = AnthropicReader
+    own_tools: ClassVar[Json] = {
+        "web_search": {"type": "web_search_20250305", "name": "web_search"},
+        "web_fetch": {"type": "web_fetch_20250910", "name": "web_fetch"},
+        "code_execution": {"type": "code_execution_20250825", "name": "code_execution"},
+    }
+
+    def headers(self) -> dict[str, str]:
+        return {"anthropic-beta": BINDING_BETA} if self.drops_stale_thinking else {}
 
     def body(self, request: Request) -> Json:
-        target = self.target
-        cache = _CACHED if target.cache and "cache" not in self.refused else None
+        cache = _CACHED if self.target.cache and "cache" not in self.refused else None
         system = system_of(request)
         body = present(
-            model=target.model,
-            max_tokens=target.max_tokens or _default_limit(target.model),
+            model=self.target.model,
+            max_tokens=self.output_limit,
             # One mark lets other runs share the tools and instructions. The other moves with the history.
             system=[present(type="text", text=system, cache_control=cache)] if system.strip() else None,
             cache_control=cache,
             messages=self._turns(request),
-            tools=self.tools(request) or None,
-            temperature=target.temperature,
+            tools=[*self.tools(request), *self.provider_tools(request)] or None,
+            temperature=self.temperature(request),
             stream=request.stream or None,
+            **self.thinking(request),
         )
         choice = self.tool_choice(request)
         if choice in CHOICES:
             body["tool_choice"] = {"type": "any" if choice == "required" else choice}
         elif choice:
             body["tool_choice"] = {"type": "tool", "name": wire_name(choice)}
-        # A forced call rules thinking out.
-        if target.reasoning_effort not in (None, "none") and choice in (None, "auto", "none"):
-            self._add_thinking(body, request)
         schema = self.output_schema(request)
-        if output := schema and anthropic_format(schema):
-            body.setdefault("output_config", {})["format"] = output
+        if strict := schema and anthropic_schema(schema, self.profile):
+            body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": strict}
         return body
-
-    def _add_thinking(self, body: Json, request: Request) -> None:
-        effort = self.target.reasoning_effort or ""
-        if not re.search(_TAKES_BUDGET, self.target.model):
-            body["thinking"] = {"type": "adaptive", "display": "summarized"}
-            body["output_config"] = {"effort": "low" if effort == "minimal" else effort}
-        elif self._turn_may_think(request):
-            if effort not in _BUDGETS:
-                raise ConfigError(f"Claude has no reasoning_effort {effort!r}. {suggest(effort, _BUDGETS)}")
-            budget = _BUDGETS[effort]
-            if self.target.max_tokens is None:
-                body["max_tokens"] += budget
-            elif self.target.max_tokens <= _BUDGETS["minimal"]:
-                raise ConfigError(
-                    "Claude needs max_tokens above 1024 to think. Raise it, or drop reasoning_effort."
-                )
-            else:
-                budget = max(min(budget, self.target.max_tokens // 2), _BUDGETS["minimal"])
-            body["thinking"] = {"type": "enabled", "budget_tokens": budget}
-        if "thinking" in body:
-            body.pop("temperature", None)  # Thinking takes no other than the default.
-
-    def _turn_may_think(self, request: Request) -> bool:
-        """Thinking cannot begin in the middle of a turn, such as one that another model began."""
-        first = None
-        for message in reversed(request.messages):
-            if isinstance(message, HumanMessage):
-                break
-            if isinstance(message, AIMessage):
-                first = message
-        return first is None or any("item" in slot for slot in self.native(first).get("layout", ()))
 
     def _turns(self, request: Request) -> list[Json]:
         turns: list[Json] = []
@@ -226,31 +211,35 @@ class AnthropicCodec(Codec):
 
     def _output(self, message: AIMessage) -> list[Json]:
         blocks: list[Json] = []
-        for kind, value, _ in self.arrange(message):
+        for kind, value, fields in self.arrange(message):
             if kind == "item":
                 blocks.append(value)
             elif kind == "call":
                 call_id, name = wire_id(value["id"], _CALL_IDS), wire_name(value["name"])
-                blocks.append({"type": "tool_use", "id": call_id, "name": name, "input": value["args"]})
+                blocks.append(
+                    {"type": "tool_use", "id": call_id, "name": name, "input": wire_arguments(value, fields)}
+                )
             elif value.strip():
-                blocks.append({"type": "text", "text": value})
+                blocks.append({"type": "text", "text": value, **fields})
         # A message may not end in thinking.
         while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):
             blocks.pop()
         return blocks
 
     def tool(self, tool: ToolSpec) -> Json:
-        # It refuses these three at the root. The call is still checked against them here.
-        schema = {
-            key: value for key, value in tool.parameters.items() if key not in ("anyOf", "oneOf", "allOf")
-        }
+        schema, _ = with_plain_keys(tool_schema(tool.parameters))
         return {"name": wire_name(tool.name), "description": tool.description, "input_schema": schema}
 
 
-def _default_limit(model: str) -> int:
-    if "claude-3" not in model or "3-7" in model:
-        return DEFAULT_MAX_TOKENS
-    return 8192 if "3-5" in model else 4096
+class VertexAnthropicCodec(AnthropicCodec):
+    """At Vertex the model is named in the URL, and the protocol's version in the body."""
+
+    takes_urls = False
+
+    def body(self, request: Request) -> Json:
+        body = super().body(request)
+        del body["model"]
+        return {"anthropic_version": "vertex-2023-10-16", **body}
 
 
 def _content(text: str, media: tuple[Media, ...]) -> list[Json]:

@@ -1,31 +1,36 @@
-"""What every codec shares: a request encoded a message at a time, and a reply read from bytes."""
+"""What every codec shares: a request fitted to its model, and encoded a message at a time."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
+import msgspec
 from msgspec import Raw
 
-from ferrule.codecs.failures import Failure, ended_early, read_failure
+from ferrule.codecs import media
+from ferrule.codecs.profiles import EFFORTS, Profile, nearest_effort, profile_of
 from ferrule.codecs.quirks import Quirks
-from ferrule.codecs.sse import EventFramer
-from ferrule.codecs.wire import Json, encode, merge, wire_name
+from ferrule.codecs.reader import Reader as Reader
+from ferrule.codecs.refusals import Refused, files_of, reply_fingerprint
+from ferrule.codecs.wire import Json, encode, fingerprint, merge, wire_name
 from ferrule.errors import ConfigError, suggest
-from ferrule.events import Event, ReasoningDelta, TextDelta
-from ferrule.messages import AIMessage, AnyMessage, Finish, SystemMessage, ToolCall, ToolMessage
+from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Media, SystemMessage, ToolMessage
 from ferrule.protocols import Request, ToolSpec
-from ferrule.usage import Usage
-
-MAX_REPLY_BYTES = 256 * 1024 * 1024
 
 NOTHING = "(empty)"
 """Stands in for text where a provider refuses to have none."""
 CHOICES = ("auto", "none", "required")
+NOTICES = "notices"
+"""The key in `Request.memo` of what was changed to fit the model: each notice, and whether it has been shown."""
 
 Encoded = tuple[AnyMessage, list[Raw]]
+
+# Claude's limit once a request holds more than 20 images.
+_SIDE_AMONG_MANY = 2000
 
 
 class Target(NamedTuple):
@@ -35,12 +40,16 @@ class Target(NamedTuple):
     provider: str = ""
     host: str = ""
     quirks: Quirks = Quirks()
+    listed_as: str = ""
+    """The model's own name, where `model` is that of a deployment."""
     temperature: float | None = None
     max_tokens: int | None = None
     tool_choice: str | None = None
     reasoning_effort: str | None = None
     cache: bool = True
     extra_body: Json | None = None
+    provider_tools: Sequence[str | Json] = ()
+    context_window: int | None = None
 
     @property
     def origin(self) -> str:
@@ -48,31 +57,29 @@ class Target(NamedTuple):
         return f"{self.provider}:{self.model}@{self.host}"
 
 
-# Optional parts of a request, each with the words in which hosts refuse it.
-_OPTIONAL = {
-    "format": r"response_?format|json_?schema|json mode|output[_ .](config.)?format|mime type|text\.format",
-    "echo": r"signature|encrypted.content|reasoning_(content|details)|['\"]reasoning['\"]|'rs_",
-    "include": r"encrypted content is not supported",
-    "summary": r"reasoning\.summary",
-    "stream_options": r"stream_options",
-    "max_tokens": r"max_completion_tokens",
-    "cache": r"cache_control",
-}
-
-
 class Codec(ABC):
     name: ClassVar[str]
     """The key of its entry in `AIMessage.native`."""
     reader: ClassVar[type[Reader]]
+    own_tools: ClassVar[Mapping[str, Json]] = {}
+    """The provider's tools that `provider_tools=` may give by name."""
+    takes_urls: ClassVar[bool] = True
     _tools: ClassVar[WeakKeyDictionary[ToolSpec, Raw]]
+
+    window: int | None = None
+    """The context window that requests ask for, where the protocol has that."""
 
     def __init_subclass__(cls) -> None:
         cls._tools = WeakKeyDictionary()
 
-    def __init__(self, target: Target, refused: frozenset[str] = frozenset()) -> None:
+    def __init__(self, target: Target, refused: Refused = frozenset()) -> None:
         self.target = target
+        self.profile = self._profile()
         self.origin = target.origin
         self.refused = refused
+        self._refused_kinds = {part[0] for part in refused if isinstance(part, tuple)}
+        self.effort = self._effort()
+        self.max_tokens = self.least("max_output", target.max_tokens) if target.max_tokens else None
 
     @abstractmethod
     def body(self, request: Request) -> Json: ...
@@ -84,29 +91,98 @@ class Codec(ABC):
     @abstractmethod
     def tool(self, tool: ToolSpec) -> Json: ...
 
-    def encode(self, request: Request) -> bytes:
-        body = self.body(request)
+    def headers(self) -> dict[str, str]:
+        """Those that the body depends on."""
+        return {}
+
+    def encode(self, request: Request, fields: Json | None = None) -> bytes:
+        if (wanted := self.target.reasoning_effort) != self.effort and (self.effort or wanted != "none"):
+            instead = f"{self.effort!r} is used" if self.effort else "it is left out"
+            self.notice(request, f"does not take reasoning_effort={wanted!r}, so {instead}.")
+        body = self.body(self._asking_for_call(request)) | (fields or {})
         try:
             return encode(merge(body, self.target.extra_body) if self.target.extra_body else body)
         except TypeError as error:
             raise ConfigError(f"The request is not JSON ({error}). Check extra_body=.") from error
 
-    def without_refused(self, failure: Failure) -> Codec | None:
-        """A codec that leaves out the optional part that `failure` objects to, if it names one."""
-        if failure.status not in (400, 422) or failure.kind != "other":
+    def notice(self, request: Request, text: str) -> None:
+        request.memo.setdefault(NOTICES, {}).setdefault(
+            f"{self.target.provider}:{self.target.model} {text}", False
+        )
+
+    def least(self, kind: str, tokens: int) -> int:
+        """`tokens`, or the lower limit of that kind which the host has named."""
+        named = (part[1] for part in self.refused if isinstance(part, tuple) and part[0] == kind)
+        return min([tokens, *map(int, named)])
+
+    def _profile(self) -> Profile:
+        return profile_of(self.target.listed_as or self.target.model)
+
+    def _effort(self) -> str | None:
+        wanted = self.target.reasoning_effort
+        if wanted is None or "effort" in self.refused:
             return None
-        named = {part for part, words in _OPTIONAL.items() if failure.mentions(words)}
-        return type(self)(self.target, self.refused | named) if named - self.refused else None
+        if wanted not in EFFORTS:
+            if self.profile.effort_as_budget:
+                raise ConfigError(f"There is no reasoning_effort {wanted!r}. {suggest(wanted, EFFORTS)}")
+            return wanted  # It may be newer than this list.
+        taken = EFFORTS if self.profile.efforts is None else self.profile.efforts
+        return nearest_effort(wanted, tuple(name for name in taken if ("effort", name) not in self.refused))
+
+    @property
+    def thinks(self) -> bool:
+        return self.profile.thinks_unasked if self.effort is None else self.effort != "none"
+
+    def temperature(self, request: Request) -> float | None:
+        if self.target.temperature is None:
+            return None
+        takes = "never" if "temperature" in self.refused else self.profile.temperature
+        if takes == "always" or (takes == "without_thinking" and not self.thinks):
+            return self.target.temperature
+        self.notice(
+            request, f"takes no temperature{' while it reasons' * (takes != 'never')}, so it is left out."
+        )
+        return None
 
     def messages(self, request: Request) -> list[Encoded]:
         """Each message with its encoding. An entry holds its message, so no other can take that id."""
         known: dict[int, Encoded] = request.memo.get(self, {})
         encoded = [
-            known.get(id(message)) or (message, [Raw(encode(item)) for item in self.message(message)])
+            known.get(id(message))
+            or (message, [Raw(encode(item)) for item in self.message(self._with_fit_files(message, request))])
             for message in request.messages
         ]
         request.memo[self] = {id(entry[0]): entry for entry in encoded}
         return encoded
+
+    def _with_fit_files(self, message: AnyMessage, request: Request) -> AnyMessage:
+        if not files_of(message):
+            return message
+        kept, text = [], message.content
+        for file in files_of(message):
+            try:
+                kept.append(self.fit_file(file))
+            except media.Unfit as reason:
+                name = file.name or file.mime
+                text += f"\n[The file {name} is not shown, because {reason}.]"
+                self.notice(request, f"is sent a note in place of the file {name}, because {reason}.")
+        return msgspec.structs.replace(message, content=text.strip(), media=tuple(kept))
+
+    def fit_file(self, file: Media) -> Media:
+        """Raises `media.Unfit`."""
+        if "file" in self._refused_kinds and ("file", hash(file)) in self.refused:
+            raise media.Unfit("the provider refused it")
+        if file.url and not self.takes_urls:
+            raise media.Unfit(f"the provider fetches no URLs. It is at {file.url}")
+        profile = self.profile
+        if "large_images" in self.refused:
+            profile = profile._replace(max_image_pixels=_SIDE_AMONG_MANY)
+        file = media.fit(file, profile)
+        if file.mime.startswith("image/") and "images" in self.refused:
+            raise media.Unfit("the model takes no images")
+        if not file.mime.startswith("image/") and "pdfs" in self.refused:
+            raise media.Unfit("the model takes no documents")
+        return file
 
     def tools(self, request: Request) -> list[Raw]:
         sent, encoded = request.memo.get((self, "tools"), ((), []))
@@ -121,7 +197,19 @@ class Codec(ABC):
         except TypeError:  # A caller's own description of a tool need not be hashable.
             return Raw(encode(self.tool(tool)))
 
-    def tool_choice(self, request: Request) -> str | None:
+    def provider_tools(self, request: Request) -> list[Json]:
+        tools = self.target.provider_tools
+        if not tools or (not request.tools and (request.tool_choice or self.target.tool_choice) == "none"):
+            return []
+        for name in tools:
+            if isinstance(name, str) and name not in self.own_tools:
+                raise ConfigError(
+                    f"No provider tool {name!r} is known for {self.target.provider}. "
+                    f"{suggest(name, self.own_tools)} Give any other as the dict that the provider documents."
+                )
+        return [self.own_tools[tool] if isinstance(tool, str) else tool for tool in tools]
+
+    def wanted_choice(self, request: Request) -> str | None:
         """One of `CHOICES`, the name of an offered tool, or None."""
         choice = request.tool_choice or self.target.tool_choice
         if not choice or not request.tools:
@@ -132,15 +220,40 @@ class Codec(ABC):
         answered = bool(request.messages) and isinstance(request.messages[-1], ToolMessage)
         return None if answered and not request.tool_choice and choice != "none" else choice
 
+    def tool_choice(self, request: Request) -> str | None:
+        """The wanted choice, where the model takes it."""
+        choice = self.wanted_choice(request)
+        if choice in (None, "auto", "none"):
+            return choice
+        return choice if self.profile.forces_calls and "forced_calls" not in self.refused else None
+
+    def _asking_for_call(self, request: Request) -> Request:
+        """A model that cannot be made to call a tool is asked to."""
+        if (wanted := self.wanted_choice(request)) is None or self.tool_choice(request):
+            return request
+        self.notice(request, "cannot be forced to call a tool, so it is asked to.")
+        tool = "one of your tools" if wanted == "required" else f"the tool {wire_name(wanted)}"
+        return replace(request, messages=[*request.messages, HumanMessage(f"Reply by calling {tool}.")])
+
     def output_schema(self, request: Request) -> Json | None:
         schema = request.enforced_schema
-        return schema if schema and schema.get("type") == "object" and "format" not in self.refused else None
+        if not schema or schema.get("type") != "object" or "format" in self.refused:
+            return None
+        if self.provider_tools(request) and request.tool_choice != "none":
+            return None  # As with our own tools, the model would skip them.
+        return (
+            None
+            if "schema" in self._refused_kinds and ("schema", fingerprint(schema)) in self.refused
+            else schema
+        )
 
     def native(self, message: AIMessage) -> Json:
         """What this very model asked to have sent back with `message`."""
         native = message.native.get(self.name)
-        valid = isinstance(native, dict) and native.get("origin") == self.origin
-        return native if native and valid and "echo" not in self.refused else {}
+        if not isinstance(native, dict) or native.get("origin") != self.origin:
+            return {}
+        is_stale = "reply" in self._refused_kinds and ("reply", reply_fingerprint(message)) in self.refused
+        return {} if is_stale else native
 
     def arrange(self, message: AIMessage) -> Iterator[tuple[str, Any, Json]]:
         """A reply in its first order, as ("item", item, {}), ("text", text, fields) or ("call", call, extra).
@@ -167,134 +280,6 @@ class Codec(ABC):
             yield "call", call, call.get("extra", {}) if native else {}
 
 
-class Reader(ABC):
-    """One reply. `feed` it bytes, `take_events` as they come, then `finish`. Errors raise `Failure`."""
-
-    def __init__(self, codec: Codec, request: Request) -> None:
-        self.codec = codec
-        self.request = request
-        self.was_seen = False
-        """Some events have been taken."""
-        self.done = False
-        """The stream's end mark has come."""
-        self.stop: Finish | None = None
-        self.text: list[str] = []
-        self.reasoning: list[str] = []
-        self._events: list[Event] = []
-        self._size = 0
-        self._pieces: list[bytes] = []
-        self._is_document = False
-        self._framer: EventFramer | None = None
-
-    @abstractmethod
-    def read_event(self, data: bytes) -> None: ...
-
-    @abstractmethod
-    def read_document(self, data: bytes) -> None: ...
-
-    @abstractmethod
-    def reply(self) -> AIMessage: ...
-
-    def feed(self, piece: bytes) -> None:
-        self._size += len(piece)
-        if self._size > MAX_REPLY_BYTES:
-            raise Failure(f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MB", retryable=False)
-        if self._framer is None and not self._is_document:
-            # The body tells a stream from a document. Content types lie, and some hosts ignore `stream`.
-            piece = piece.lstrip(b" \t\r\n\xef\xbb\xbf")
-            self._is_document = piece.startswith((b"{", b"[", b"<"))
-            self._framer = EventFramer() if piece and not self._is_document else None
-        if self._framer is None:
-            self._pieces.append(piece)
-        else:
-            self._read(self.read_event, self._framer.feed(piece))
-
-    def _read(self, read: Callable[[bytes], None], payloads: Iterator[bytes]) -> None:
-        for data in payloads:
-            if data == b"[DONE]":
-                self.done = True
-            elif not self.done:
-                try:
-                    read(data)
-                except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-                    if self._is_document or b"\n" not in data:
-                        raise _unreadable(data) from error
-                    # A host that leaves out the blank lines between events.
-                    self._read(read, filter(None, map(bytes.strip, data.split(b"\n"))))
-
-    def finish(self) -> AIMessage:
-        if self._is_document:
-            self._read(self.read_document, iter([b"".join(self._pieces)]))
-        elif self._framer is not None:
-            self._read(self.read_event, self._framer.close())
-            if self._framer.stray and not self.done:
-                raise read_failure(b"\n".join(self._framer.stray))
-        if not (self._is_document or self.stop or self.done):
-            raise ended_early()
-        try:
-            return self.reply()
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise Failure(f"the reply does not follow the protocol ({error!r})", retryable=False) from error
-
-    def take_events(self) -> list[Event]:
-        events, self._events = self._events, []
-        self.was_seen |= bool(events)
-        return events
-
-    def say(self, text: str) -> None:
-        if text:
-            self.text.append(text)
-            self._events.append(TextDelta(text))
-
-    def think(self, text: str) -> None:
-        if text:
-            self.reasoning.append(text)
-            self._events.append(ReasoningDelta(text))
-
-    def usage(self, *counts: int | None, model: str | None = None, billed: float | None = None) -> Usage:
-        """From input, output, cached, cache-write and reasoning tokens."""
-        target = self.codec.target
-        # The name of an Azure deployment says nothing of its price.
-        priced = model if model and target.provider == "azure" else target.model
-        inputs, outputs, cached, written, reasoning = (int(count or 0) for count in counts)
-        billed = billed if target.quirks.reports_cost else None
-        return Usage(inputs, outputs, cached, written, reasoning, f"{target.provider}:{priced}", billed)
-
-    def build(self, calls: list[ToolCall], usage: Usage, native: Json) -> AIMessage:
-        if self.stop == "refusal":
-            calls = []
-        if calls:
-            names = {wire_name(tool.name): tool.name for tool in self.request.tools}
-            for call in calls:
-                call["name"] = names.get(call["name"], call["name"])
-        echoes = native or any("extra" in call for call in calls)
-        return AIMessage(
-            "".join(self.text),
-            calls,
-            "".join(self.reasoning),
-            self.stop or "stop",
-            usage,
-            {self.codec.name: {"origin": self.codec.origin, **native}} if echoes else {},
-        )
-
-
-def _unreadable(data: bytes) -> Failure:
-    said = read_failure(data[:2000]).message[:200]
-    # A document that starts well was probably cut short. Anything else is some other service's page.
-    return Failure(f"the reply is not what this protocol sends: {said}", retryable=data.startswith(b"{"))
-
-
 def system_of(request: Request) -> str:
     """For protocols that take the instructions apart from the history."""
     return "\n\n".join(message.content for message in request.messages if isinstance(message, SystemMessage))
-
-
-def layout_of(slots: list[Json]) -> Json:
-    """The `native` entry for a reply's slots, or nothing where text and then calls says it all.
-
-    A slot is {"item": opaque}, {"text": length, "fields": opaque} or {"call": True}.
-    """
-    plain = all(
-        "call" in slot or (number == 0 and slot.keys() == {"text"}) for number, slot in enumerate(slots)
-    )
-    return {} if plain else {"layout": slots}

@@ -1,13 +1,14 @@
 """Tool calls from the fragments that hosts send, however they split, merge, number or repeat them."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from itertools import pairwise
 from typing import Any
 
 import msgspec
 
-from ferrule.codecs.wire import ANY_JSON, LENIENT_JSON, Json, decode, encode, new_id
+from ferrule.codecs.wire import ANY_JSON, LENIENT_JSON, Json, decode, encode, new_id, wire_name
 from ferrule.messages import ToolCall
+from ferrule.protocols import ToolSpec
 from ferrule.text.safe import one_line
 
 CUT_OFF = (
@@ -21,6 +22,18 @@ _KNOWN_FIELDS = ("index", "id", "type", "function")
 
 def failed_call(call_id: str | None, name: str, error: str) -> ToolCall:
     return {"id": call_id or new_id(), "name": name, "args": {}, "error": error}
+
+
+def unreadable_call(written: str, problem: str, tools: Sequence[ToolSpec]) -> ToolCall:
+    """A call that the host could not read, so that the model is told and can try again."""
+    named = [
+        (at, tool.name) for tool in tools if (at := f"{written} {problem}".find(wire_name(tool.name))) >= 0
+    ]
+    name = min(named, key=lambda found: (found[0], -len(found[1])), default=(0, tools[0].name))[1]
+    quoted = f" You wrote: {one_line(written, 400)}" if written else ""
+    return failed_call(
+        None, name, f"The provider could not read your call, so it did not run: {problem}{quoted}"
+    )
 
 
 def read_call(call_id: str | None, name: str, arguments: Any, *, cut_off: bool = False) -> ToolCall:

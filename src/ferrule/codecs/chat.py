@@ -4,7 +4,7 @@ from msgspec import Raw
 
 from ferrule.codecs.base import CHOICES, NOTHING, Codec
 from ferrule.codecs.chat_reader import ChatReader
-from ferrule.codecs.schemas import openai_format, with_items
+from ferrule.codecs.schemas import openai_format, tool_schema
 from ferrule.codecs.wire import FOREIGN_SIGNATURE, Json, encode, media_url, present, wire_id, wire_name
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Media, SystemMessage, ToolMessage
 from ferrule.protocols import Request, ToolSpec
@@ -21,18 +21,18 @@ class ChatCodec(Codec):
         body = present(
             model=target.model,
             messages=self._history(request),
-            tools=self.tools(request) or None,
-            temperature=target.temperature,
-            reasoning_effort=target.reasoning_effort,
+            tools=[*self.tools(request), *self.provider_tools(request)] or None,
+            temperature=self.temperature(request),
+            reasoning_effort=self.effort,
         )
         if choice := self.tool_choice(request):
             named = {"type": "function", "function": {"name": wire_name(choice)}}
             body["tool_choice"] = choice if choice in CHOICES else named
-        if target.max_tokens is not None:
+        if self.max_tokens is not None:
             field = quirks.max_tokens_field
-            if "max_tokens" in self.refused:
+            if "limit_field" in self.refused:
                 field = "max_completion_tokens" if field == "max_tokens" else "max_tokens"
-            body[field] = target.max_tokens
+            body[field] = self.max_tokens
         if request.stream:
             body["stream"] = True
             if quirks.stream_options and "stream_options" not in self.refused:
@@ -85,10 +85,11 @@ class ChatCodec(Codec):
                 return [self._assistant(message)]
 
     def _assistant(self, message: AIMessage) -> Json:
-        native, quirks = self.native(message), self.target.quirks
+        native = {} if "reasoning_fields" in self.refused else self.native(message)
+        quirks = self.target.quirks
         text = message.content or (None if message.tool_calls else NOTHING)
         item: Json = {"role": "assistant", "content": text, **native.get("fields", {})}
-        # Reasoning goes back in the form in which it came (test_a10).
+        # Reasoning goes back in the form in which it came.
         match native.get("reasoning"):
             case "think":
                 item["content"] = f"<think>{message.reasoning}</think>\n\n{message.content}"
@@ -97,7 +98,8 @@ class ChatCodec(Codec):
                 item["content"] = [thinking, *([{"type": "text", "text": text}] if text else [])]
             case str(field):
                 item[field] = message.reasoning
-        if quirks.needs_reasoning:
+        # Some hosts refuse the field. Others, which name it alike, refuse to be without it.
+        if quirks.needs_reasoning or "no_reasoning_field" in self.refused:
             item.setdefault("reasoning_content", "")
         if message.tool_calls:
             item["tool_calls"] = [
@@ -118,7 +120,7 @@ class ChatCodec(Codec):
         function = {
             "name": wire_name(tool.name),
             "description": tool.description,
-            "parameters": with_items(tool.parameters),
+            "parameters": tool_schema(tool.parameters),
         }
         return {"type": "function", "function": function}
 

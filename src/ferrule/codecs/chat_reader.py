@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ferrule.codecs.base import Codec, Reader
-from ferrule.codecs.calls import CallAssembler
+from ferrule.codecs.base import Codec
+from ferrule.codecs.calls import CallAssembler, read_call
 from ferrule.codecs.failures import Failure, read_failure
-from ferrule.codecs.markup import MarkupFilter, ThinkFilter
-from ferrule.codecs.wire import Json, decode, wire_name
+from ferrule.codecs.text_reader import TextReader
+from ferrule.codecs.wire import Json, decode
 from ferrule.messages import AIMessage, Finish
 from ferrule.protocols import Request
 from ferrule.usage import Usage
@@ -26,6 +26,8 @@ class _Delta(Struct, gc=False):
     reasoning: str | None = None
     reasoning_details: list[Json] | None = None
     extra_content: Any = None
+    annotations: list[Json] | None = None
+    executed_tools: list[Json] | None = None
 
 
 class _Choice(Struct, gc=False):
@@ -51,13 +53,10 @@ class _Pieces(list[str]):
 _CHUNK = msgspec.json.Decoder(_Chunk)
 
 
-class ChatReader(Reader):
+class ChatReader(TextReader):
     def __init__(self, codec: Codec, request: Request) -> None:
         super().__init__(codec, request)
-        offered = {wire_name(tool.name): tool for tool in request.tools}
-        self._calls = CallAssembler(offered)
-        self._markup = MarkupFilter(offered) if offered and codec.tool_choice(request) != "none" else None
-        self._thoughts = ThinkFilter()
+        self._calls = CallAssembler(self.offered)
         self._reasoning_form = ""
         self._details: list[Json] = []
         self._fields: Json = {}
@@ -106,7 +105,7 @@ class ChatReader(Reader):
             if not thought:
                 self.think(detail.get("text") or detail.get("summary") or "")
         if isinstance(delta.content, str):
-            self._add_text(delta.content)
+            self.add_text(delta.content)
         elif delta.content:
             self._add_chunks(delta.content)
         for call in delta.tool_calls or ():
@@ -116,12 +115,14 @@ class ChatReader(Reader):
             self.say(delta.refusal)
         if delta.extra_content:
             self._fields["extra_content"] = delta.extra_content
-
-    def _add_text(self, text: str) -> None:
-        if not self._thoughts.passing:
-            thought, text = self._thoughts.feed(text)
-            self.think(thought)
-        self.say(self._markup.feed(text) if self._markup else text)
+        for note in delta.annotations or ():
+            if cited := note.get("url_citation"):
+                self.cite(cited.get("url"), cited.get("title"))
+        for run in delta.executed_tools or ():  # Groq's own tools. A stream names each twice.
+            if run.get("output") is not None:
+                self.provider_called(
+                    run.get("name") or run["type"], read_call("", "", run.get("arguments"))["args"]
+                )
 
     def _add_chunks(self, chunks: list[Json]) -> None:
         """Mistral's content: a list of thinking and text."""
@@ -130,7 +131,7 @@ class ChatReader(Reader):
                 self._reasoning_form = "chunks"
                 self.think("".join(part.get("text", "") for part in chunk["thinking"]))
             else:
-                self._add_text(chunk.get("text", ""))
+                self.add_text(chunk.get("text", ""))
 
     def _add_detail(self, detail: Json, *, whole: bool) -> None:
         """OpenRouter streams each block of reasoning in pieces, and wants it back in one."""
@@ -148,16 +149,7 @@ class ChatReader(Reader):
     def reply(self) -> AIMessage:
         if not self._answered:
             raise Failure("the reply ended before it began", retryable=True)
-        thought, text = self._thoughts.finish()
-        self.think(thought)
-        self.say(self._markup.feed(text) if self._markup else text)
-        calls = self._calls.finish(cut_off=self.stop == "length")
-        if self._markup:
-            rest, written = self._markup.finish()
-            self.say(rest)
-            # A server that parses the markup may also leave it in the text.
-            parsed = [(call["name"], call["args"]) for call in calls]
-            calls += [call for call in written if (call["name"], call["args"]) not in parsed]
+        calls = self.finish_text(self._calls.finish(cut_off=self.stop == "length"))
         if self._refused:
             self.stop = "refusal"
         return self.build(calls, self._usage(), self._native())
@@ -169,7 +161,7 @@ class ChatReader(Reader):
                 {key: "".join(value) if isinstance(value, _Pieces) else value for key, value in block.items()}
                 for block in self._details
             ]
-        elif form := "think" if self._thoughts.found else self._reasoning_form:
+        elif form := "think" if self.thoughts.found else self._reasoning_form:
             native["reasoning"] = form
         if self._fields:
             native["fields"] = self._fields

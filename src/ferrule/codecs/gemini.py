@@ -1,22 +1,33 @@
 """Google's generateContent protocol."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
 
-from ferrule.codecs.base import NOTHING, Codec, Reader, layout_of, system_of
+from ferrule.codecs.base import NOTHING, Codec, system_of
 from ferrule.codecs.calls import read_call
 from ferrule.codecs.failures import Failure, ended_early, read_failure
-from ferrule.codecs.schemas import with_items
+from ferrule.codecs.profiles import Profile
+from ferrule.codecs.reader import Pause, Reader, layout_of
+from ferrule.codecs.schemas import tool_schema, with_items
 from ferrule.codecs.wire import FOREIGN_SIGNATURE, Json, base64, decode, encode, present, wire_name
-from ferrule.errors import ConfigError, suggest
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Media, SystemMessage, ToolCall, ToolMessage
 from ferrule.protocols import Request, ToolSpec
 
 _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192, "high": 24_576}
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
-_REFUSALS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED", "SPII", "LANGUAGE", "ARMOR")
+_REFUSALS = (
+    "SAFETY",
+    "RECITATION",
+    "BLOCKLIST",
+    "PROHIBITED",
+    "SPII",
+    "LANGUAGE",
+    "ARMOR",
+    "PUP_",
+    "ESCALATION",
+)
 
 
 class _Content(Struct, gc=False):
@@ -27,6 +38,8 @@ class _Candidate(Struct, rename="camel", gc=False):
     content: _Content | None = None
     finish_reason: str | None = None
     index: int = 0
+    continuation_token: str | None = None
+    grounding_metadata: Json | None = None
 
 
 class _Chunk(Struct, rename="camel", gc=False):
@@ -47,6 +60,8 @@ class GeminiReader(Reader):
         self._thought: list[str] = []
         self._calls: list[ToolCall] = []
         self._counts: Json = {}
+        self._grounding: Json = {}
+        self._token: str | None = None
 
     def read_document(self, data: bytes) -> None:
         # A gateway that drops `alt=sse` gives the stream as one array.
@@ -68,12 +83,17 @@ class GeminiReader(Reader):
                 continue
             for part in (candidate.content and candidate.content.parts) or ():
                 self._read_part(part)
+            self._grounding.update(candidate.grounding_metadata or {})
+            self._token = candidate.continuation_token or self._token
             if candidate.finish_reason:
                 self._end(candidate.finish_reason)
 
     def _end(self, reason: str) -> None:
         if reason in ("STOP", "MAX_TOKENS"):
             self.stop = "stop" if reason == "STOP" else "length"
+        elif reason == "CONTINUATION":
+            self.stop = "length"
+            self.pause = Pause({"continuationToken": self._token}) if self._token else None
         elif any(word in reason for word in _REFUSALS):
             self.stop = "refusal"
         else:
@@ -103,6 +123,10 @@ class GeminiReader(Reader):
                 self._slots.append({"text": len(text)})
         elif part:
             self._slots.append({"item": part})
+            if run := part.get("toolCall"):
+                self.provider_called(run.get("toolType", "tool").lower(), run.get("args") or {})
+            elif code := part.get("executableCode"):
+                self.provider_called("code_execution", code)
 
     def _close_thought(self) -> None:
         if self._thought:
@@ -112,6 +136,12 @@ class GeminiReader(Reader):
     def reply(self) -> AIMessage:
         if not self.stop and self.done:
             raise ended_early()
+        queries = self._grounding.get("webSearchQueries")
+        if queries and not any("toolCall" in slot.get("item", ()) for slot in self._slots):
+            self.provider_called("google_search", {"queries": queries})
+        for chunk in self._grounding.get("groundingChunks") or ():
+            page = chunk.get("web") or {}
+            self.cite(page.get("uri"), page.get("title"))
         counts = self._counts
         thoughts = counts.get("thoughtsTokenCount", 0)
         inputs = counts.get("promptTokenCount", 0) + counts.get("toolUsePromptTokenCount", 0)
@@ -123,43 +153,52 @@ class GeminiReader(Reader):
 class GeminiCodec(Codec):
     name = "gemini"
     reader = GeminiReader
+    own_tools: ClassVar[Json] = {
+        "web_search": {"googleSearch": {}},
+        "web_fetch": {"urlContext": {}},
+        "code_execution": {"codeExecution": {}},
+    }
 
     @property
-    def _is_before_3(self) -> bool:
-        return self.target.model.removeprefix("models/").startswith(("gemini-1", "gemini-2", "gemma"))
+    def _signs_calls(self) -> bool:
+        """A tuned model or an alias that names no family is taken for a current Gemini."""
+        return self.profile.signs_calls or self.profile == Profile()
 
     def body(self, request: Request) -> Json:
-        target = self.target
         system = system_of(request)
         config = present(
-            temperature=target.temperature, maxOutputTokens=target.max_tokens, thinkingConfig=self._thinking()
+            temperature=self.temperature(request),
+            maxOutputTokens=self.max_tokens,
+            thinkingConfig=self._thinking(),
         )
         schema = self.output_schema(request)
         # Before Gemini 3, JSON mode refuses tools, even ones that may not be called.
-        if schema and not (request.tools and self._is_before_3):
+        if schema and (self._signs_calls or not request.tools):
             config.update(responseMimeType="application/json", responseJsonSchema=with_items(schema))
-        body = present(
-            systemInstruction={"parts": [{"text": system}]} if system else None,
-            contents=self._turns(request),
-            tools=[{"functionDeclarations": self.tools(request)}] if request.tools else None,
-            generationConfig=config or None,
-        )
+        own_tools = self.provider_tools(request)
+        functions = [{"functionDeclarations": self.tools(request)}] if request.tools else []
+        tool_config: Json = {}
         if choice := self.tool_choice(request):
             named = {"mode": "ANY", "allowedFunctionNames": [wire_name(choice)]}
-            body["toolConfig"] = {
-                "functionCallingConfig": {"mode": _MODES[choice]} if choice in _MODES else named
-            }
-        return body
+            tool_config["functionCallingConfig"] = {"mode": _MODES[choice]} if choice in _MODES else named
+        # The Gemini API mixes its tools with functions only when asked to show their calls. Vertex has no such field.
+        if own_tools and functions and self.target.provider != "vertex":
+            tool_config["includeServerSideToolInvocations"] = True
+        return present(
+            systemInstruction={"parts": [{"text": system}]} if system else None,
+            contents=self._turns(request),
+            tools=functions + own_tools or None,
+            toolConfig=tool_config or None,
+            generationConfig=config or None,
+        )
 
     def _thinking(self) -> Json | None:
-        effort = self.target.reasoning_effort
-        if effort is None:
+        if (effort := self.effort) is None:
             return None
-        if not self._is_before_3:
-            return {"thinkingLevel": "minimal" if effort == "none" else effort, "includeThoughts": True}
-        if effort not in _BUDGETS:
-            raise ConfigError(f"Gemini has no reasoning_effort {effort!r}. {suggest(effort, _BUDGETS)}")
-        return {"thinkingBudget": _BUDGETS[effort], "includeThoughts": effort != "none"}
+        shown = self.target.reasoning_effort != "none"
+        if self.profile.effort_as_budget:
+            return {"thinkingBudget": _BUDGETS[effort], "includeThoughts": shown}
+        return {"thinkingLevel": "minimal" if effort == "none" else effort, "includeThoughts": shown}
 
     def _turns(self, request: Request) -> list[Json]:
         """Results share one turn, in the order of their calls. Their files follow in a turn of their own."""
@@ -209,19 +248,25 @@ class GeminiCodec(Codec):
                 return [*text, *map(_part, message.media)]
             case ToolMessage():
                 response = {"error" if message.is_error else "output": message.content}
-                result = {"id": message.tool_call_id, "name": wire_name(message.name), "response": response}
+                result = present(
+                    id=self._id(message.tool_call_id), name=wire_name(message.name), response=response
+                )
                 return [{"functionResponse": result}, *map(_part, message.media)]
             case AIMessage():
                 return self._output(message)
 
+    def _id(self, call_id: str) -> str | None:
+        """Vertex has refused ids on calls. Results are in the order of their calls, so it needs none."""
+        return None if self.target.provider == "vertex" else call_id
+
     def _output(self, message: AIMessage) -> list[Json]:
         parts: list[Json] = []
-        needs_signature = not self._is_before_3
+        needs_signature = self._signs_calls
         for kind, value, fields in self.arrange(message):
             if kind == "item":
                 parts.append(value)
             elif kind == "call":
-                call = {"id": value["id"], "name": wire_name(value["name"]), "args": value["args"]}
+                call = present(id=self._id(value["id"]), name=wire_name(value["name"]), args=value["args"])
                 stand_in = {"thoughtSignature": FOREIGN_SIGNATURE} if needs_signature else {}
                 parts.append({"functionCall": call, **stand_in, **fields})
                 needs_signature = False
@@ -230,7 +275,7 @@ class GeminiCodec(Codec):
         return parts
 
     def tool(self, tool: ToolSpec) -> Json:
-        schema = with_items(tool.parameters)
+        schema = tool_schema(tool.parameters)
         return {"name": wire_name(tool.name), "description": tool.description, "parametersJsonSchema": schema}
 
 

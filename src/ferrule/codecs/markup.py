@@ -124,6 +124,21 @@ class MarkupFilter:
         return text[len(whole) - sum(map(len, self._held)) :], calls
 
 
+def opens_in_thought(text: str) -> bool:
+    """Whether `text` closes a `<think>` that it never opened. One in code, quotes or mid-sentence is only named."""
+    before, closer, after = text.partition("</think>")
+    if (
+        not closer
+        or "<think>" in before
+        or before.count("```") % 2
+        or before.rpartition("\n")[2].count("`") % 2
+    ):
+        return False
+    if before.lstrip().startswith(("{", "[")):
+        return False
+    return before[-1:] in ("", "\n", ".", "!", "?", "。") or after.startswith("\n")
+
+
 class ThinkFilter:
     """Parts a leading `<think>...</think>` from the answer, in a stream."""
 

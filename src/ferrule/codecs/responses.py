@@ -1,14 +1,15 @@
 """OpenAI's Responses protocol, without server-side state: every item is sent again."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Struct
 
-from ferrule.codecs.base import CHOICES, Codec, Reader, layout_of, system_of
+from ferrule.codecs.base import CHOICES, Codec, system_of
 from ferrule.codecs.calls import read_call
 from ferrule.codecs.failures import ended_early, read_failure
-from ferrule.codecs.schemas import openai_format, with_items
+from ferrule.codecs.reader import Reader, layout_of
+from ferrule.codecs.schemas import openai_format, tool_schema
 from ferrule.codecs.wire import ANY_JSON, Json, decode, encode, media_url, present, wire_id, wire_name
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Media, SystemMessage, ToolCall, ToolMessage
 from ferrule.protocols import Request, ToolSpec
@@ -51,10 +52,20 @@ class ResponsesReader(Reader):
                 self.think("\n\n")
             case "output_item.done" if event.item:
                 self._items[event.output_index] = event.item
+                self._note_provider_call(event.item)
+            case "keepalive":
+                self.progress -= 1
             case "completed" | "incomplete" | "failed" if event.response is not None:
                 self._end(event.response)
             case kind if kind == "error" or event.error:
                 raise read_failure(data)
+
+    def _note_provider_call(self, item: Json) -> None:
+        if item["type"].endswith("_call") and item["type"] != "function_call":
+            args = item.get("action") or _without(
+                item, "type", "id", "status", "result", "results", "outputs", "output"
+            )
+            self.provider_called(item["type"].removesuffix("_call"), _without(args, "sources"))
 
     def _end(self, response: Json) -> None:
         if response.get("error") or response.get("status") in ("failed", "cancelled"):
@@ -88,6 +99,10 @@ class ResponsesReader(Reader):
             elif item["type"] == "message":
                 texts.append("".join(part.get("text") or part.get("refusal") or "" for part in parts))
                 slots.append({"text": len(texts[-1]), "fields": _without(item, "content", "role", "type")})
+                if notes := [note for part in parts for note in part.get("annotations") or ()]:
+                    slots[-1]["fields"]["annotations"] = notes
+                    for note in notes:
+                        self.cite(note.get("url"), note.get("title"))
                 if any(part.get("type") == "refusal" for part in parts):
                     self.stop = "refusal"
             elif item["type"] == "reasoning":
@@ -97,6 +112,8 @@ class ResponsesReader(Reader):
                     slots.append({"item": _without(item, "status", *([] if parts else ["content"]))})
             else:
                 slots.append({"item": item})
+                if index not in self._items:
+                    self._note_provider_call(item)
         self.say("".join(texts)[sum(map(len, self.text)) :])
         if not self.reasoning:
             self.think("\n\n".join(thoughts))
@@ -121,6 +138,10 @@ def _without(item: Json, *keys: str) -> Json:
 class ResponsesCodec(Codec):
     name = "openai-responses"
     reader = ResponsesReader
+    own_tools: ClassVar[Json] = {
+        "web_search": {"type": "web_search"},
+        "code_execution": {"type": "code_interpreter", "container": {"type": "auto"}},
+    }
 
     def body(self, request: Request) -> Json:
         target = self.target
@@ -128,15 +149,15 @@ class ResponsesCodec(Codec):
             model=target.model,
             instructions=system_of(request) or None,
             input=[item for _, items in self.messages(request) for item in items],
-            tools=self.tools(request) or None,
-            temperature=target.temperature,
-            max_output_tokens=target.max_tokens,
+            tools=[*self.tools(request), *self.provider_tools(request)] or None,
+            temperature=self.temperature(request),
+            max_output_tokens=self.max_tokens,
             stream=request.stream or None,
             store=False,
         )
-        if not target.model.startswith(("gpt-3", "gpt-4")) and "include" not in self.refused:
+        if self.profile.efforts != () and "include" not in self.refused:
             body["include"] = ["reasoning.encrypted_content"]
-        if effort := target.reasoning_effort:
+        if effort := self.effort:
             summary = None if effort == "none" or "summary" in self.refused else "auto"
             body["reasoning"] = present(effort=effort, summary=summary)
         if choice := self.tool_choice(request):
@@ -170,8 +191,17 @@ class ResponsesCodec(Codec):
                 call = {"call_id": call_id, "name": wire_name(value["name"]), "arguments": arguments}
                 items.append({**fields, "type": "function_call", **call})
             elif fields:
-                content = [{"type": "output_text", "text": value, "annotations": []}]
-                items.append({**fields, "type": "message", "role": "assistant", "content": content})
+                content = [
+                    {"type": "output_text", "text": value, "annotations": fields.get("annotations", [])}
+                ]
+                items.append(
+                    {
+                        **_without(fields, "annotations"),
+                        "type": "message",
+                        "role": "assistant",
+                        "content": content,
+                    }
+                )
             elif value:
                 items.append({"role": "assistant", "content": value})
         # Reasoning is refused without the item that it led to.
@@ -184,7 +214,7 @@ class ResponsesCodec(Codec):
             "type": "function",
             "name": wire_name(tool.name),
             "description": tool.description,
-            "parameters": with_items(tool.parameters),
+            "parameters": tool_schema(tool.parameters),
             "strict": False,  # Left out, it would make every optional parameter required.
         }
 

@@ -74,12 +74,30 @@ def wire_name(name: str) -> str:
     if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
         return name
     plain = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)
-    return f"{plain[:54]}_{_digest(name)}"
+    return f"{plain[:54]}_{digest(name)}"
+
+
+def wire_key(name: str) -> str:
+    """A parameter's name in the form that Claude takes."""
+    if re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9_.-]', '', name)[:54] or 'field'}_{digest(name)}"
+
+
+def rename_keys(value: Any, names: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {names.get(key, key): rename_keys(item, names) for key, item in value.items()}
+    return [rename_keys(item, names) for item in value] if isinstance(value, list) else value
+
+
+def fingerprint(value: Any) -> int:
+    """Tells JSON values apart within one process."""
+    return hash(encode(value))
 
 
 def wire_id(call_id: str, pattern: str) -> str:
     """A call's id, or a stand-in where another provider issued one that this one would refuse."""
-    return call_id if not pattern or re.fullmatch(pattern, call_id) else _digest(call_id)
+    return call_id if not pattern or re.fullmatch(pattern, call_id) else digest(call_id)
 
 
 def new_id() -> str:
@@ -87,7 +105,7 @@ def new_id() -> str:
     return _nine(os.urandom(12))
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     from hashlib import sha256
 
     return _nine(sha256(text.encode(errors="replace")).digest())

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ferrule.codecs.profiles import DEFAULT_GPT
 from ferrule.codecs.quirks import Quirks
 from ferrule.errors import ConfigError, suggest
 
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 class Preset(NamedTuple):
     name: str
     protocol: str
-    """"chat", "responses", "azure", "anthropic", "gemini" or "local"."""
+    """A key of `_CLASSES`."""
     base_url: str = ""
     key_variables: tuple[str, ...] = ()
     """The first one that is set gives the key."""
@@ -34,8 +36,30 @@ class Preset(NamedTuple):
         return next(is_set, self.key_variables[0] if self.key_variables else "")
 
     @property
+    def named_url(self) -> str:
+        """The address that the environment gives this provider, if it gives one."""
+        url = os.environ.get(self.url_variable, "").strip()
+        return _ollama_host() if not url and self.name == "ollama" else url
+
+    @property
     def has_key(self) -> bool:
         return bool(self.key_variables and os.environ.get(self.key_variable, "").strip())
+
+
+def _ollama_host() -> str:
+    """OLLAMA_HOST, which may lack its scheme, host or port. A server's 0.0.0.0 means this machine."""
+    given = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'")
+    if not given:
+        return ""
+    scheme, _, rest = given.rpartition("://")
+    address, slash, path = rest.partition("/")
+    address = (
+        f"[{address}]" if address.count(":") > 1 and "[" not in address and "@" not in address else address
+    )
+    address = re.sub(r"^(0\.0\.0\.0|\[::\]|)(?=:\d+$|$)", "localhost", address, count=1)
+    if not scheme and not re.search(r":\d+$", address):
+        scheme, address = ("https", address) if address == "ollama.com" else ("http", f"{address}:11434")
+    return f"{scheme or 'http'}://{address}{slash}{path}".rstrip("/").removesuffix("/v1") + "/v1"
 
 
 def _row(name: str, protocol: str, base_url: str, keys: str, url_variable: str = "", **quirks: Any) -> Preset:
@@ -48,7 +72,7 @@ _NEW_LIMIT = "max_completion_tokens"
 
 # fmt: off
 PRESETS: dict[str, Preset] = {preset.name: preset for preset in (
-    _row("openai", "chat", "https://api.openai.com/v1", "OPENAI_API_KEY",
+    _row("openai", "openai", "https://api.openai.com/v1", "OPENAI_API_KEY",
          max_tokens_field=_NEW_LIMIT, call_ids=".{1,40}"),
     _row("openai-responses", "responses", "https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
     _row("azure", "azure", "", "AZURE_OPENAI_API_KEY AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_ENDPOINT",
@@ -56,7 +80,9 @@ PRESETS: dict[str, Preset] = {preset.name: preset for preset in (
     _row("anthropic", "anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
     _row("gemini", "gemini", "https://generativelanguage.googleapis.com", "GOOGLE_API_KEY GEMINI_API_KEY",
          needs_signature=True),
-    _row("ollama", "chat", "http://localhost:11434/v1", "OLLAMA_API_KEY"),
+    _row("bedrock", "bedrock", "", "AWS_BEARER_TOKEN_BEDROCK"),
+    _row("vertex", "vertex", "", "VERTEX_API_KEY"),
+    _row("ollama", "ollama", "http://localhost:11434/v1", "OLLAMA_API_KEY"),
     _row("lmstudio", "chat", "http://localhost:1234/v1", "LMSTUDIO_API_KEY", alternates=True),
     _row("llamacpp", "chat", "http://localhost:8080/v1", "LLAMACPP_API_KEY", alternates=True),
     _row("vllm", "chat", "http://localhost:8000/v1", "VLLM_API_KEY", alternates=True),
@@ -75,10 +101,14 @@ PRESETS: dict[str, Preset] = {preset.name: preset for preset in (
 
 _CLASSES = {
     "chat": "OpenAIChat",
+    "openai": "OpenAI",
     "responses": "OpenAIResponses",
     "azure": "AzureOpenAI",
     "anthropic": "Anthropic",
     "gemini": "Gemini",
+    "bedrock": "Bedrock",
+    "vertex": "Vertex",
+    "ollama": "Ollama",
     "local": "Local",
 }
 
@@ -87,6 +117,10 @@ def preset_at(host: str) -> Preset | None:
     """The provider whose own service runs at `host`."""
     if host.endswith((".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")):
         return PRESETS["azure"]
+    if re.fullmatch(r"bedrock-runtime(-fips)?\.[a-z0-9-]+\.(amazonaws\.com(\.cn)?|api\.aws)", host):
+        return PRESETS["bedrock"]
+    if re.fullmatch(r"([a-z0-9-]+-)?aiplatform(\.[a-z]+\.rep)?\.googleapis\.com", host):
+        return PRESETS["vertex"]
     if host == "ollama.com":
         return PRESETS["ollama"]
     return next((row for row in PRESETS.values() if f"{row.base_url}/".startswith(f"https://{host}/")), None)
@@ -120,7 +154,7 @@ def resolve_model(
         preset, model_id = PRESETS["openai"], spec.strip()
     if preset is None:
         raise ConfigError(
-            f"The model {spec!r} names no known provider. Write provider:id, as in openai:gpt-4o-mini, "
+            f"The model {spec!r} names no known provider. Write provider:id, as in openai:{DEFAULT_GPT}, "
             f"or give a base URL. {suggest(name, PRESETS)}"
         )
     if preset.protocol == "local":

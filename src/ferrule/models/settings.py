@@ -1,7 +1,7 @@
 """The settings that every hosted model takes."""
 
-from collections.abc import Mapping
-from typing import Any, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
 
 from ferrule.errors import ConfigError, suggest
 
@@ -21,6 +21,10 @@ class Settings(TypedDict, total=False):
     headers: Mapping[str, str] | None
     extra_body: dict[str, Any] | None
     """Laid over the request, object by object. None removes a field."""
+    provider_tools: Sequence[str | dict[str, Any]] | None
+    """Tools that the provider runs itself: "web_search", "web_fetch", "code_execution", or its own dict."""
+    api: Literal["chat", "responses"] | None
+    """Which of OpenAI's two protocols to use, whatever the host says."""
     api_key_env: str | None
     provider: str
     """The row of `PRESETS` that gives the address, the key's variable and the quirks."""
@@ -38,6 +42,8 @@ _CHECKS: dict[str, tuple[Any, str, float | None]] = {
     "context_window": (int, "a number of tokens", 1),
     "headers": (Mapping, "a dict of text", None),
     "extra_body": (dict, "a dict", None),
+    "provider_tools": (list | tuple, "a list of names, such as 'web_search', or of dicts", None),
+    "api": (str, "'chat' or 'responses'", None),
     "api_key_env": (str, "the name of an environment variable", None),
     "provider": (str, "the name of a provider", None),
 }
@@ -52,6 +58,10 @@ def check_setting(name: str, value: Any) -> None:
         )
     kind, expected, least = _CHECKS[name]
     if value is not None and (not isinstance(value, kind) or (least is not None and not value >= least)):
+        raise ConfigError(f"{name}= must be {expected}.")
+    if (name == "api" and value not in (None, "chat", "responses")) or (
+        name == "provider_tools" and not all(isinstance(tool, str | dict) for tool in value or ())
+    ):
         raise ConfigError(f"{name}= must be {expected}.")
     if name == "headers" and value:
         for text in (*value, *value.values()):
