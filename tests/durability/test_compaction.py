@@ -1,13 +1,14 @@
 import json
+import re
 
 import pytest
 
 from ferrule import Agent, Hook, ModelError, tool
 from ferrule.errors import ContextOverflow
 from ferrule.journal.view import tokens
-from ferrule.messages import to_messages
+from ferrule.messages import AIMessage, to_messages
 from ferrule.testing import ScriptedModel, call
-from ferrule.toolkits import ToolSearch
+from ferrule.toolkits import SkillTools, ToolSearch
 from tests.support import provider as wire
 
 
@@ -77,7 +78,7 @@ def test_an_overflow_is_recovered_in_a_bounded_number_of_requests(summaries_work
     with wire.Provider(small_window) as provider:
         result = agent.replace(model=provider.model()).run("next", "s")
     assert (result.content, len(result.messages)) == ("ok", 62)
-    assert len(provider.requests) <= 12 and provider.rejections == []
+    assert len(provider.requests) <= 30 and provider.rejections == []
     assert provider.requests[-1]["messages"][-1]["content"].endswith("next")
 
 
@@ -147,3 +148,73 @@ def test_compacting_after_a_hand_off_asks_the_agent_that_has_the_conversation():
         agent.run("more", "s")
     agent.compact("s")
     assert len(first.requests) == 1 and is_summary_request(second.requests[-1])
+
+
+REQUIREMENTS = "\n".join(f"R{number}: " + "the report must do this, " * 8 for number in range(40))
+
+
+def long_session(model):
+    agent = Agent(ScriptedModel(lambda request: "w " * 900))
+    for prompt in [REQUIREMENTS, *["more"] * 19]:
+        agent.run(prompt, "s")
+    return agent.replace(model=model)
+
+
+def listing_summariser(request):
+    return " ".join(dict.fromkeys(re.findall(r"R\d+:", request.messages[1].content))) or "Nothing."
+
+
+@pytest.mark.parametrize(("window", "parts"), [(128_000, 1), (None, 1), (2500, 8)])
+def test_the_summariser_reads_all_that_was_said_in_parts_if_need_be(window, parts):
+    model = ScriptedModel(
+        lambda r: listing_summariser(r) if is_summary_request(r) else "ok", context_window=window
+    )
+    agent = long_session(model)
+    agent.compact("s")
+    assert len(model.requests) == parts
+    agent.run("next", "s")
+    assert model.requests[-1].messages[0].content.count(":") == 40
+    if window:
+        check_requests(model)
+
+
+def test_a_long_result_does_not_push_the_users_words_out_of_the_summary():
+    steps = iter([call("read"), "w " * 4000, "ok"])
+    model = ScriptedModel(
+        lambda r: listing_summariser(r) if is_summary_request(r) else next(steps), context_window=12_000
+    )
+    agent = Agent(model, tools=tool(lambda: "x " * 14_000, name="read"))
+    agent.run(REQUIREMENTS, "s")
+    agent.run("next", "s")
+    agent.compact("s")
+    summarised = [request.messages[1].content for request in model.requests if is_summary_request(request)]
+    assert len(summarised) == 1 and REQUIREMENTS in summarised[0]
+
+
+@pytest.mark.parametrize("failure", [ModelError("down"), "", AIMessage("R0: half", finish="length")])
+def test_without_a_summary_a_run_goes_on_with_an_excerpt(failure):
+    model = ScriptedModel(lambda r: failure if is_summary_request(r) else "ok", context_window=8000)
+    assert long_session(model).run("next", "s").content == "ok"
+    assert "R0: the report" in model.requests[-1].messages[0].content
+
+
+@pytest.mark.parametrize("filler", ["results", "arguments"])
+def test_a_loaded_skill_outlives_clearing_and_summaries(tmp_path, filler):
+    rules = "\n".join(f"Rule {number}: never skip it." for number in range(150))
+    (tmp_path / "audit").mkdir()
+    (tmp_path / "audit" / "SKILL.md").write_text(f"---\nname: audit\ndescription: Audits.\n---\n{rules}")
+    said = "w " * 1000 if filler == "arguments" else ""
+    steps = iter(
+        [call("load_skill", name="audit"), *(call("read", n=n, note=said) for n in range(12)), "ok", "ok"]
+    )
+    model = ScriptedModel(lambda r: "Gist." if is_summary_request(r) else next(steps), context_window=4000)
+    agent = Agent(model, tools=[SkillTools(tmp_path), tool(lambda n, note: f"{n} " * 1000, name="read")])
+    agent.run("go", "s")
+    agent.compact("s")
+    agent.run("more", "s")
+    check_requests(model)
+    assert filler == "results" or any(map(is_summary_request, model.requests))
+    for request in model.requests[1:]:
+        assert (
+            is_summary_request(request) or sum(rules in message.content for message in request.messages) == 1
+        )

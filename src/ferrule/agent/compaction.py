@@ -1,38 +1,40 @@
 """Keeping a long conversation inside the model's window. The journal keeps all of it.
 
 Old tool output goes first. Then the oldest turns give way to a summary: the model's, or an excerpt where the
-model fails. Last, oversized results in the newest turn are clipped. A call always stays with its result.
+model fails. Last, oversized results in the newest turn are clipped. A call always stays with its result, and
+the instructions of loaded skills stay for as long as they fit.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Awaitable, Sequence
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
 from ferrule.agent.run import Run
+from ferrule.agent.summary import Summariser, fit
 from ferrule.errors import ModelError
 from ferrule.events import ignore
 from ferrule.hooks import Hook
 from ferrule.journal.records import Compacted
 from ferrule.journal.state import State
-from ferrule.journal.view import cleared, compacted_view, text_tokens, tokens
-from ferrule.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from ferrule.journal.view import cleared, compacted_view, skills_in, text_tokens, tokens
+from ferrule.messages import AIMessage, AnyMessage, ToolMessage
 from ferrule.protocols import Request
-from ferrule.text.safe import clip
-from ferrule.usage import Usage
 
 FULL = 0.8
 """The share of the window at which a history is shortened, leaving room for the reply."""
 SHORTENED = 0.5
 """The share that it is shortened to. Each change costs the provider's prompt cache, so they should be rare."""
 
-_SUMMARISE = (
-    "Summarise this conversation for an assistant that must continue it without seeing it. Keep the user's "
-    "goals and preferences, facts, names, paths, decisions, what was already done and what is left. Be brief."
-)
+_WITH_SKILLS = 0.7
+"""The share that it may keep where loaded skills need more."""
+_SUMMARY_REQUEST = 0.7
 _SHORTEST_CLIP = 200
+_SMALLEST_WORTH_COMPACTING = 500
 
 
 def room(run: Run) -> float | None:
@@ -62,40 +64,61 @@ def _tool_bytes(run: Run) -> int:
     )
 
 
-async def shorten(run: Run, target: float) -> bool:
-    """Bring the history down to about `target` tokens. False if nothing more can go."""
-    state = run.state
+async def compact(run: Run) -> None:
+    """Shorten the history to about a quarter, on request. If no summary can be had, raise and change nothing."""
+    size = run.state.view_tokens
+    await shorten(run, max(min(size, room(run) or size) / 4, _SMALLEST_WORTH_COMPACTING), on_request=True)
+
+
+async def shorten(run: Run, target: float, *, on_request: bool = False) -> bool:
+    """Bring the history down to about `target` tokens, and its skills. False if nothing more can go."""
+    state, fits = run.state, room(run)
     messages = state.messages
     old = state.cut or Compacted(0, 0)
     newest = _turn_start(messages, len(messages) - 1)
     cut = Compacted(old.start, old.cleared, old.summary)
+    goal = target + sum(map(text_tokens, skills_in(messages)))
+    goal = min(goal, max(target, fits * _WITH_SKILLS)) if fits else goal
 
     size = _size(state, cut)
     index = max(cut.start, cut.cleared)
-    while size > target and index < newest:
+    while size > goal and index < newest:
         size -= tokens(messages[index]) - tokens(cleared(messages[index]))
         index += 1
     cut = replace(cut, cleared=index)
 
-    if size > target and (start := _keep_from(messages, newest, target / 2)) > cut.start:
-        dropped = messages[cut.start : start]
-        if any(at != state.prompt_index for at in range(cut.start, start)):
-            summary, usage = await _summarise(run, cut.summary, dropped, target)
-            cut = replace(cut, start=start, summary=summary, usage=usage)
+    start = _keep_from(messages, newest, target / 2) if size > goal else 0
+    if any(at != state.prompt_index for at in range(cut.start, start)):
+        # With no window known, it is tried whole. A refusal then halves it.
+        allowance = fits * _SUMMARY_REQUEST if fits else max(state.view_tokens, 4 * target) * 1.2
+        summariser = Summariser(partial(_ask, run), allowance, target / 4)
+        summary = await summariser.summarise(cut.summary, messages[cut.start : start])
+        if summariser.failure and on_request:
+            raise ModelError(
+                f"The history is as it was, because no summary could be made: {summariser.failure}"
+            )
+        cut = replace(cut, start=start, summary=summary, usage=summariser.usage)
 
-    if _size(state, cut) > target:
-        cut = replace(cut, summary=_fit(cut.summary, target / 4))
-    limit = int(target * 4)
-    while _size(state, cut) > target and limit >= _SHORTEST_CLIP:
+    # What follows loses text that no summary holds, so on request it is done only for the window's sake.
+    if on_request:
+        goal = max(goal, fits * SHORTENED) if fits else math.inf
+    if (excess := _size(state, cut) - goal) > 0:
+        cut = replace(cut, summary=fit(cut.summary, max(text_tokens(cut.summary) - excess, target / 4)))
+    limit = int(max(target, min(goal, size)) * 4)
+    while _size(state, cut) > goal and limit >= _SHORTEST_CLIP:
         cut, limit = replace(cut, clip=limit), limit // 2
 
-    if _size(state, cut) > target * FULL / SHORTENED:  # Very many results, which can be read one by one.
+    if _size(state, cut) > max(goal, target * FULL / SHORTENED):  # Very many results, to be read one by one.
         cut = replace(cut, cleared=len(messages))
 
     shorter = _size(state, cut) < state.view_tokens
     if shorter or cut.usage:
         await run.journal.append(cut)
     return shorter
+
+
+def _ask(run: Run, request: Request) -> Awaitable[AIMessage]:
+    return run.generate(request, lambda request: run.config.model.generate(request, ignore))
 
 
 def _size(state: State, cut: Compacted) -> int:
@@ -118,32 +141,3 @@ def _keep_from(messages: Sequence[AnyMessage], newest: int, allowance: float) ->
         if not isinstance(messages[index], ToolMessage):
             start = index
     return start
-
-
-def _fit(text: str, allowance: float) -> str:
-    count = text_tokens(text)
-    return text if count <= allowance else clip(text, max(int(len(text) * allowance / count), _SHORTEST_CLIP))
-
-
-def _transcript(earlier: str, dropped: Sequence[AnyMessage], allowance: float) -> str:
-    """Every message gets its share, so that one long result does not push the others out."""
-    share = max(allowance / (len(dropped) + 1), 100)
-    lines = [f"Summary so far: {_fit(earlier, allowance / 3)}"] if earlier else []
-    for message in dropped:
-        calls = message.tool_calls if isinstance(message, AIMessage) else []
-        made = "".join(f" [called {c['name']} {msgspec.json.encode(c['args']).decode()}]" for c in calls)
-        lines.append(f"{message.role}: {_fit(message.content + made, share)}")
-    return _fit("\n".join(lines), allowance)
-
-
-async def _summarise(
-    run: Run, earlier: str, dropped: Sequence[AnyMessage], target: float
-) -> tuple[str, Usage | None]:
-    request = Request([SystemMessage(_SUMMARISE), HumanMessage(_transcript(earlier, dropped, target * 1.2))])
-    try:
-        reply = await run.generate(request, lambda request: run.config.model.generate(request, ignore))
-    except ModelError:
-        reply = None
-    if reply and reply.content.strip() and reply.finish != "refusal":
-        return _fit(reply.content.strip(), target / 4), reply.usage
-    return _transcript(earlier, dropped, target / 4), reply.usage if reply else None

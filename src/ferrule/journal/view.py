@@ -11,6 +11,7 @@ from ferrule.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage,
 from ferrule.text.safe import clip
 
 READ_RESULT = "read_result"
+LOAD_SKILL = "load_skill"
 _MEDIA_TOKENS = 1500
 _NOT_WORTH_CLEARING = 200
 
@@ -27,11 +28,22 @@ def tokens(message: AnyMessage) -> int:
     return count if isinstance(message, SystemMessage) else count + _MEDIA_TOKENS * len(message.media)
 
 
+def is_skill(message: AnyMessage) -> bool:
+    """Whether this result holds a skill's instructions. They still apply when the turn that loaded them is old."""
+    return isinstance(message, ToolMessage) and message.name.endswith(LOAD_SKILL) and not message.is_error
+
+
+def skills_in(messages: Sequence[AnyMessage]) -> list[str]:
+    return list(dict.fromkeys(message.content for message in messages if is_skill(message)))
+
+
 def cleared(message: AnyMessage) -> AnyMessage:
     """An old tool result, reduced to a pointer."""
     if not isinstance(message, ToolMessage) or (
         len(message.content) <= _NOT_WORTH_CLEARING and not message.media
     ):
+        return message
+    if is_skill(message):
         return message
     note = f'[Old output removed to save space. {READ_RESULT}(call_id="{message.tool_call_id}") shows it.]'
     return replace(message, content=note, media=())
@@ -57,10 +69,17 @@ def _clip_strings(value: Any, limit: int) -> Any:
 
 
 def compacted_view(messages: Sequence[AnyMessage], prompt_index: int, cut: Compacted) -> list[AnyMessage]:
-    """The summary, the user's newest prompt whatever its age, and the messages that were kept."""
+    """The summary, the skills and the user's newest prompt whatever their age, and the messages that were kept."""
     view: list[AnyMessage] = []
     if cut.start:
-        view.append(HumanMessage(f"[Summary of the earlier part of this conversation]\n{cut.summary}"))
+        opening = [f"[Summary of the earlier part of this conversation]\n{cut.summary}"]
+        loaded_again = skills_in(messages[cut.start :])
+        for skill in skills_in(messages[: cut.start]):
+            if skill not in loaded_again:
+                opening.append(
+                    f"[A skill that was loaded then]\n{clip(skill, cut.clip) if cut.clip else skill}"
+                )
+        view.append(HumanMessage("\n\n".join(opening)))
     if 0 <= prompt_index < cut.start:
         view.append(messages[prompt_index])
     for index in range(cut.start, len(messages)):
