@@ -27,6 +27,7 @@ __all__ = [
 ]
 
 MAX_MEDIA_BYTES = 32 * 1024 * 1024
+MAX_MEDIA_DEPTH = 20
 _SIGNATURES = {
     b"\x89PNG": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
@@ -66,6 +67,41 @@ class Media(Struct, frozen=True, omit_defaults=True):
 
     def __repr__(self) -> str:
         return f"Media({self.mime!r}, {self.url or f'{len(self.data)} bytes'})"
+
+
+def take_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
+    """`value` with a label in place of each `Media` inside it, and those files. With none, `value` itself."""
+    found: list[Media] = []
+
+    def label(item: Any, depth: int) -> Any:
+        if isinstance(item, Media):
+            found.append(item)
+            return f"[attachment {len(found)}: {item.name or item.mime}]"
+        if isinstance(item, str | int | float | bytes | type) or item is None or depth > MAX_MEDIA_DEPTH:
+            return item
+        if id(item) in inside:
+            return item
+        count = len(found)
+        inside.add(id(item))
+        if isinstance(item, list | tuple | set | frozenset):
+            labelled: Any = [label(part, depth + 1) for part in item]
+        else:
+            labelled = {key: label(part, depth + 1) for key, part in _fields_of(item).items()}
+        inside.discard(id(item))
+        return labelled if len(found) > count else item
+
+    inside: set[int] = set()
+    return label(value, 0), tuple(found)
+
+
+def _fields_of(item: Any) -> Mapping[Any, Any]:
+    if isinstance(item, dict):
+        return item
+    if isinstance(item, Struct):
+        return msgspec.structs.asdict(item)
+    kind = type(item)
+    names = getattr(kind, "__dataclass_fields__", None) or getattr(kind, "__pydantic_fields__", ())
+    return {name: getattr(item, name, None) for name in names}
 
 
 class ToolCall(TypedDict):

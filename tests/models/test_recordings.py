@@ -1,5 +1,6 @@
 """Recorded exchanges with real providers: each reads right, and our follow-ups match the recorded ones."""
 
+import base64
 import json
 import random
 
@@ -8,13 +9,14 @@ import pytest
 
 from ferrule.codecs.anthropic import AnthropicCodec
 from ferrule.codecs.base import Target
+from ferrule.codecs.bedrock import BedrockCodec
 from ferrule.codecs.chat import ChatCodec
 from ferrule.codecs.failures import Failure
 from ferrule.codecs.gemini import GeminiCodec
 from ferrule.codecs.responses import ResponsesCodec
 from ferrule.errors import ModelError
 from ferrule.messages import AIMessage, HumanMessage, ToolMessage
-from ferrule.models import Anthropic, Gemini, OpenAIChat, OpenAIResponses, Request
+from ferrule.models import Anthropic, Bedrock, Gemini, OpenAIChat, OpenAIResponses, Request
 from tests.support.provider import Provider, Raw
 
 PROTOCOLS = {
@@ -22,13 +24,24 @@ PROTOCOLS = {
     "openai-responses": (OpenAIResponses, ResponsesCodec, 22),
     "anthropic": (Anthropic, AnthropicCodec, 21),
     "gemini": (Gemini, GeminiCodec, 23),
+    "bedrock": (Bedrock, BedrockCodec, 18),
 }
 
 
 def load(test_data, protocol):
-    paths = sorted((test_data / "wire" / protocol).glob("*.json"))
+    folder = test_data / "wire-bedrock" if protocol == "bedrock" else test_data / "wire" / protocol
+    paths = sorted(folder.glob("*.json"))
     assert len(paths) == PROTOCOLS[protocol][2]
     return {path.name[:3]: json.loads(path.read_text(encoding="utf-8")) for path in paths}
+
+
+def body_of(exchange):
+    response = exchange["response"]
+    return (
+        base64.b64decode(response["body"])
+        if "eventstream" in response["content_type"]
+        else response["body"].encode()
+    )
 
 
 def read(codec, pieces):
@@ -46,7 +59,7 @@ def check(reply, exchange):
     assert all(call["id"] and "error" not in call for call in reply.tool_calls), source
     # The recordings give each protocol's raw counts.
     inputs, outputs = usage.input_tokens, usage.output_tokens
-    if exchange["protocol"] == "anthropic":
+    if exchange["protocol"].startswith(("anthropic", "bedrock")):
         inputs -= usage.cached_tokens + usage.cache_write_tokens
     if exchange["protocol"] == "gemini" or exchange["host"] == "google":
         outputs -= usage.reasoning_tokens
@@ -62,8 +75,8 @@ async def test_every_exchange_reads_right_over_http(test_data, protocol):
             events.append(event)
 
         headers = {"Content-Type": response["content_type"]}
-        with Provider([Raw(response["body"], response["status"], headers)]) as provider:
-            model = PROTOCOLS[protocol][0]("m", provider.origin, max_retries=0)
+        with Provider([Raw(body_of(exchange), response["status"], headers)]) as provider:
+            model = PROTOCOLS[protocol][0]("m", provider.origin, "key", max_retries=0)
             attempt = model.generate(Request([HumanMessage("Hi")], stream=exchange["stream"]), emit)
             if exchange["expect"].get("error"):
                 with pytest.raises(ModelError) as caught:
@@ -83,7 +96,7 @@ async def test_every_exchange_reads_right_over_http(test_data, protocol):
 def test_every_exchange_reads_right_split_at_any_byte(test_data, protocol, largest):
     codec, chance = PROTOCOLS[protocol][1](Target("m")), random.Random(largest)
     for exchange in load(test_data, protocol).values():
-        body, pieces, start = exchange["response"]["body"].encode(), [], 0
+        body, pieces, start = body_of(exchange), [], 0
         while start < len(body):
             pieces.append(body[start : (start := start + chance.randint(1, largest))])
         if exchange["expect"].get("error"):
@@ -97,7 +110,7 @@ def test_every_exchange_reads_right_split_at_any_byte(test_data, protocol, large
 def test_a_recorded_reply_that_ends_early_is_an_error(test_data, protocol):
     codec = PROTOCOLS[protocol][1](Target("m"))
     for exchange in load(test_data, protocol).values():
-        body = exchange["response"]["body"].encode()
+        body = body_of(exchange)
         for size in (0, 1, len(body) // 5, len(body) // 3):
             with pytest.raises(Failure):
                 read(codec, [body[:size]])
@@ -134,6 +147,7 @@ FOLLOW_UPS = {
     "openai-responses": ["047", "052", "054", "058", "060"],
     "anthropic": ["069", "072", "074", "075", "077", "079", "082", "084"],
     "gemini": ["090", "092", "093", "098", "101", "103", "105", "108"],
+    "bedrock": ["003", "005", "008", "016"],
 }
 
 
@@ -141,9 +155,12 @@ FOLLOW_UPS = {
 def test_follow_ups_agree_with_the_recorded_ones_after_a_reload(test_data, protocol, number):
     exchanges = load(test_data, protocol)
     first, second = exchanges[number], exchanges[f"{int(number) + 1:03}"]
-    model = first["request"]["body"].get("model") or first["request"]["path"].rpartition("/")[2]
+    model = (
+        first["request"]["body"].get("model")
+        or first["request"]["path"].removesuffix("/converse").rpartition("/")[2]
+    )
     codec = PROTOCOLS[protocol][1](Target(model))
-    reply = read(codec, [first["response"]["body"].encode()])
+    reply = read(codec, [body_of(first)])
     reply = msgspec.json.decode(msgspec.json.encode(reply), type=AIMessage)
     results = [ToolMessage("done", call["id"], call["name"]) for call in reply.tool_calls]
     sent = json.loads(

@@ -89,6 +89,7 @@ class Bedrock(HostedModel):
         """It holds for this one request to this one host, and the secret key is not in it."""
         from botocore.auth import SigV4Auth  # type: ignore[import-untyped]
         from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
+        from yarl import URL
 
         if (found := session.get_credentials()) is None:
             raise ConfigError(
@@ -97,6 +98,7 @@ class Bedrock(HostedModel):
         credentials = found.get_frozen_credentials()
         protect_key(credentials.secret_key)
         protect_key(credentials.token)
-        request = AWSRequest("POST", url, data=body)
+        # The HTTP client writes a path in its own way, and that is the one to sign.
+        request = AWSRequest("POST", str(URL(url)), data=body)
         SigV4Auth(credentials, "bedrock", self._region(url)).add_auth(request)
         return dict(request.headers)
