@@ -54,7 +54,7 @@ REFUSED = [
     ("a.yaml", "```yaml\na: 1\n```", "Markdown fence"),
     ("a.yaml", "a: !!python/name:os.getcwd", "The tag"),
     ("a.yaml", "a: {{topic}}", "in quotes"),
-    ("a.yaml", "a: &a [*a]", "No complete &a"),
+    ("a.yaml", "a: &a [*a]", "nested"),
     ("a.yaml", "a: 1\n---\nb: 2", "line 3: A second document"),
     ("a.yaml", "a: 1\nb: \x1b", "line 2: .*U\\+001B"),
     ("a.yaml", LAUGHS, "aliases written out"),

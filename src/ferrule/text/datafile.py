@@ -1,16 +1,16 @@
 """The one reader of a user's YAML or JSON file.
 
-Values are built from the parser's events, so no tag can construct an object and every limit applies before the
-work is done. Scalars follow YAML 1.2 and keys are always text: `no`, `2024-05-01`, `12:30` and `010` stay as written.
+PyYAML and `json` parse it. Three things are ours: the line of each value, for errors; limits that hold with
+aliases written out; and text that stays text, where PyYAML would change `no`, `2024-05-01`, `12:30` and `010`.
 """
 
-import copy
 import json
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
+
+import yaml
 
 from ferrule.errors import ConfigError
 from ferrule.text.decoding import decode_text, encoding_of
@@ -23,54 +23,189 @@ MAX_VALUES = 500_000
 
 Step = str | int
 
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 _DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]{0,99})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s,:\[\]{}"]+')
 _ODD_SPACE = re.compile(r"(?m)^[ -]*+(?:[\xa0\u3000][ \xa0\u3000]*+(?:- |[\w.-]+:)|[a-z_]+:\xa0)")
-_TAGS = {
-    None,
-    "!",
-    *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")),
-}
+_TAG = "tag:yaml.org,2002:"
+_KNOWN_TAGS = {None, "!", *(_TAG + name for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
+_TOO_DEEP = f"Values are nested more than {MAX_DEPTH} deep. Flatten them."
 
 
-@dataclass(slots=True)
-class _Place:
-    line: int
-    spelling: str | None = None
-    inside: dict[Step, "_Place"] = field(default_factory=dict)
+class _Composer(_Loader):  # type: ignore[misc,valid-type]
+    """Leaves a bare scalar untagged, so that it can be told from one in quotes or under `!!str`."""
+
+    def resolve(self, kind: type, value: Any, implicit: Any) -> str:
+        return "" if kind is yaml.ScalarNode and implicit[0] else _TAG + "str"
 
 
-@dataclass(frozen=True)
 class DataFile:
     """A file's content. A `path` is the keys and list positions that lead to a value."""
 
-    name: str
-    value: Any
-    """Dicts with text keys, lists, text, numbers, booleans and None. An empty file gives None."""
-    _root: _Place = field(repr=False)
+    def __init__(self, name: str, text: str) -> None:
+        self.name, self._text = name, text
+        self._tables: dict[yaml.Node, dict[str, tuple[yaml.Node, yaml.Node]]] = {}
+        self._values = self._characters = 0
+        self._is_json = True
+        self.value: Any = self._read()
+        """Dicts with text keys, lists, text, numbers, booleans and None. An empty file gives None."""
 
     def line(self, *path: Step) -> int:
         """The line of a key or item or, when there is none, of the nearest one around it."""
-        place = self._root
-        for step in path:
-            if step not in place.inside:
-                break
-            place = place.inside[step]
-        return place.line
+        return self._find(path)[0]
 
     def spelling(self, *path: Step) -> str | None:
         """A scalar as it was written, for a reader that wants text: "1.10" where `value` has 1.1."""
-        place = self._root
+        value = self.value
         for step in path:
-            if step not in place.inside:
+            steps = range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ()
+            if step not in steps:
                 return None
-            place = place.inside[step]
-        return place.spelling
+            value = value[step]
+        if isinstance(value, str | dict | list):
+            return value if isinstance(value, str) else None
+        node = self._find(path)[1]
+        return str(node.value) if node else None if value is None else json.dumps(value)
 
     def error(self, message: str, *path: Step) -> ConfigError:
-        return _error(self.name, self.line(*path), message)
+        return self._error(self.line(*path), message)
+
+    def _error(self, line: int, message: str) -> ConfigError:
+        return ConfigError(f"{self.name}, line {line}: {message}")
+
+    def _find(self, path: tuple[Step, ...]) -> tuple[int, yaml.Node | None]:
+        node = self._root
+        line = _line(node) if node else 1
+        for step in path:
+            if isinstance(node, yaml.MappingNode) and step in self._table(node):
+                key, node = self._table(node)[str(step)]
+            elif isinstance(node, yaml.SequenceNode) and step in range(len(node.value)):
+                key = node = node.value[step]
+            else:
+                return line, None
+            line = _line(key)
+        return line, node
+
+    def _read(self) -> Any:
+        try:
+            value = json.loads(self._text, object_pairs_hook=self._json_object, parse_constant=str)
+        except ConfigError:
+            raise
+        except (ValueError, RecursionError) as error:
+            if self.name.lower().endswith(".json") and self._text.strip():
+                if not isinstance(error, json.JSONDecodeError):
+                    raise ConfigError(
+                        f"{self.name} is nested too deeply or has too long a number. Simplify it."
+                    ) from None
+                advice = (
+                    "Correct it; JSON needs straight double quotes, and has no comments or trailing commas."
+                )
+                raise self._error(error.lineno, f"This is not valid JSON ({error.msg}). {advice}") from None
+            self._is_json = False
+            return self._root and self._build(self._root, 0)
+        level = [value]
+        for depth in range(MAX_DEPTH + 2):
+            self._count(1, len(level), 0, depth if level else 0)
+            inner = (each.values() if isinstance(each, dict) else each for each in level)
+            level = [
+                item for each in inner if not isinstance(each, str | int | float | None) for item in each
+            ]
+        return value
+
+    def _json_object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        table = dict(pairs)
+        if len(table) < len(pairs):
+            if self._root:
+                self._build(self._root, 0)  # Raises the same, with the lines.
+            raise ConfigError(f"{self.name} has the same key twice in one object. Keep one of them.")
+        return table
+
+    @cached_property
+    def _root(self) -> yaml.Node | None:
+        if not self._is_json:
+            return self._compose(self._text)
+        try:
+            # JSON is YAML too, but for tabs and escaped emoji. Only lines and numbers are taken from this.
+            return self._compose(
+                re.sub(r"\t|(?<=\\u)[dD]", lambda c: " " if c[0] == "\t" else "4", self._text)
+            )
+        except ConfigError:
+            return None
+
+    def _compose(self, text: str) -> yaml.Node | None:
+        if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise self._error(line, f"YAML does not allow the character U+{ord(found[0]):04X}. Remove it.")
+        # Text copied from a web page is indented with no-break spaces, which YAML would read as part of a key.
+        if found := _ODD_SPACE.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise self._error(line, "The line is laid out with no-break or wide spaces. Use ordinary spaces.")
+        try:
+            self._screen(text)
+            # A stray --- leaves an empty document.
+            documents = [node for node in yaml.compose_all(text, _Composer) if node.value != ""]
+        except yaml.MarkedYAMLError as error:
+            # Not chained: the parser's own message quotes the line, which may hold a key.
+            raise self._error(*_explain(error, text)) from None
+        if len(documents) > 1:
+            raise self._error(_line(documents[1]), "A second document starts here. Remove the --- before it.")
+        return documents[0] if documents else None
+
+    def _screen(self, text: str) -> None:
+        """Before composing, which recurses in C and would crash the process on deep nesting."""
+        depth = 0
+        for count, event in enumerate(yaml.parse(text, _Loader)):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH or count > 2 * MAX_VALUES:
+                self._count(_line(event), count // 2 + 1, 0, depth)
+            if (tag := getattr(event, "tag", None)) not in _KNOWN_TAGS:
+                message = f"The tag {tag!r} is not read. Remove it, or put the text in quotes."
+                raise self._error(_line(event), message)
+
+    def _build(self, node: yaml.Node, depth: int) -> Any:
+        is_scalar = isinstance(node, yaml.ScalarNode)
+        self._count(_line(node), 1, len(node.value) if is_scalar else 0, depth)
+        if is_scalar:
+            return node.value if node.tag == _TAG + "str" else _plain(node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._build(item, depth + 1) for item in node.value]
+        table = self._table(node, depth)
+        self._count(_line(node), len(table), sum(map(len, table)), depth)
+        return {name: self._build(value, depth + 1) for name, (_, value) in table.items()}
+
+    def _table(self, node: yaml.Node, depth: int = 0) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        """A mapping's keys and values by name, with those that `<<` merges in."""
+        if node in self._tables:
+            return self._tables[node]
+        self._count(_line(node), 0, 0, depth)
+        table: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._error(_line(key), "A key must be text. Put text that starts with {{ in quotes.")
+            if key.value in table:
+                where = f"is already on line {_line(table[key.value][0])}"
+                raise self._error(_line(key), f"The key {one_line(key.value)!r} {where}. Keep one of them.")
+            table[key.value] = key, value
+        if "<<" in table and not table["<<"][0].tag:
+            merged = table["<<"][1]
+            bases = merged.value if isinstance(merged, yaml.SequenceNode) else [merged]
+            if all(isinstance(base, yaml.MappingNode) for base in bases):
+                del table["<<"]
+                for base in dict.fromkeys(bases):
+                    for name, pair in self._table(base, depth + 1).items():
+                        table.setdefault(name, pair)
+        self._tables[node] = table
+        return table
+
+    def _count(self, line: int, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        if depth > MAX_DEPTH:
+            raise self._error(line, _TOO_DEEP)
+        if self._values > MAX_VALUES or self._characters > MAX_BYTES:
+            limit = f"{MAX_VALUES:,} values or {MAX_BYTES >> 20} MB"
+            raise self._error(line, f"There are more than {limit}, with aliases written out. Use fewer.")
 
 
 def read_datafile(path: str | os.PathLike[str]) -> DataFile:
@@ -96,91 +231,11 @@ def parse_datafile(data: bytes | str, name: str = "The text") -> DataFile:
     text = re.sub("\r\n?", "\n", data)
     if text.lstrip().startswith("```"):
         raise ConfigError(f"{name} starts with a Markdown fence. Remove the lines that start with ```.")
-    builder = _Builder(name, _json_events(text) if _is_json(text, name) else _yaml_events(text, name))
-    return DataFile(name, *builder.document())
+    return DataFile(name, text)
 
 
-def _error(name: str, line: int, message: str) -> ConfigError:
-    return ConfigError(f"{name}, line {line}: {message}")
-
-
-class _Event(NamedTuple):
-    kind: str
-    """One of: scalar, alias, {, [, end."""
-    line: int
-    value: Any = None
-    spelling: str = ""
-    anchor: str | None = None
-
-
-def _is_json(text: str, name: str) -> bool:
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError) as error:
-        if not name.lower().endswith(".json") or not text.strip():
-            return False
-        if isinstance(error, json.JSONDecodeError):
-            advice = "Correct it; JSON needs straight double quotes, and has no comments or trailing commas."
-            raise _error(name, error.lineno, f"This is not valid JSON ({error.msg}). {advice}") from None
-        raise ConfigError(f"{name} is nested too deeply or has too long a number. Simplify it.") from None
-    return True
-
-
-def _json_events(text: str) -> Iterator[_Event]:
-    """For valid JSON, some of which a YAML parser refuses: tabs, surrogate pairs and long keys."""
-    line = 1
-    for match in _JSON_TOKEN.finditer(text):
-        token = match[0]
-        if token == "\n":
-            line += 1
-        elif token in "{[]}":
-            yield _Event(token if token in "{[" else "end", line)
-        else:
-            value = token if token in ("NaN", "Infinity", "-Infinity") else json.loads(token)
-            yield _Event("scalar", line, value, value if isinstance(value, str) else token)
-
-
-def _yaml_events(text: str, name: str) -> Iterator[_Event]:
-    import yaml
-
-    if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        raise _error(name, line, f"YAML does not allow the character U+{ord(found[0]):04X}. Remove it.")
-    # Text copied from a web page is indented with no-break spaces, which YAML would read as part of a key.
-    if found := _ODD_SPACE.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        raise _error(name, line, "The line is laid out with no-break or wide spaces. Use ordinary spaces.")
-    try:
-        for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-            line, tag = event.start_mark.line + 1 if event.start_mark else 1, getattr(event, "tag", None)
-            if tag not in _TAGS:
-                raise _error(
-                    name, line, f"The tag {tag!r} is not read. Remove it, or put the text in quotes."
-                )
-            if isinstance(event, yaml.ScalarEvent):
-                is_text = tag.endswith(("!", "str")) if tag else event.style
-                value = event.value if is_text else _plain(event.value)
-                yield _Event("scalar", line, value, event.value, event.anchor)
-            elif isinstance(event, yaml.AliasEvent):
-                yield _Event("alias", line, anchor=event.anchor)
-            elif isinstance(event, yaml.CollectionStartEvent):
-                yield _Event(
-                    "{" if isinstance(event, yaml.MappingStartEvent) else "[", line, anchor=event.anchor
-                )
-            elif isinstance(event, yaml.CollectionEndEvent):
-                yield _Event("end", line)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        start = error.context_mark.line + 1 if error.context_mark else line
-        tabbed = re.match(" *\t", [*text.split("\n"), ""][line - 1])
-        advice = (
-            "Indent with spaces, not tabs."
-            if tabbed
-            else "Check the indentation, and put text with : or # in quotes."
-        )
-        within = f", {error.context} from line {start}" if error.context and start != line else ""
-        # Not chained: the parser's own message quotes the line, which may hold a key.
-        raise _error(name, line, f"This is not valid YAML ({error.problem}{within}). {advice}") from None
+def _line(place: Any) -> int:
+    return int(place.start_mark.line) + 1
 
 
 def _plain(text: str) -> Any:
@@ -191,97 +246,11 @@ def _plain(text: str) -> Any:
     return float(text) if _DECIMAL.fullmatch(text) else text
 
 
-class _Anchor(NamedTuple):
-    value: Any
-    place: _Place
-    values: int
-    characters: int
-    height: int
-
-
-class _Builder:
-    def __init__(self, name: str, events: Iterator[_Event]) -> None:
-        self.name, self.events = name, events
-        self.anchors: dict[str | None, _Anchor] = {}
-        self.values = self.characters = self.deepest = 0
-
-    def document(self) -> tuple[Any, _Place]:
-        value, place = None, _Place(1)
-        for event in self.events:
-            if event.kind == "scalar" and not event.spelling:
-                continue  # What a stray --- leaves.
-            if value is not None:
-                raise _error(
-                    self.name, event.line, "A second document starts here. Remove the --- before it."
-                )
-            value, place = self.node(event, 0)
-        return value, place
-
-    def node(self, event: _Event, depth: int) -> tuple[Any, _Place]:
-        if event.kind == "alias":
-            return self.alias(event, depth)
-        values, characters, deepest = self.values, self.characters, self.deepest
-        self.deepest = 0
-        self.count(event.line, 1, len(event.spelling), depth)
-        place = _Place(event.line, event.spelling if event.kind == "scalar" else None)
-        value = event.value
-        if event.kind == "{":
-            value = self.mapping(place, depth + 1)
-        elif event.kind == "[":
-            value = []
-            while (item := next(self.events)).kind != "end":
-                inner, place.inside[len(value)] = self.node(item, depth + 1)
-                value.append(inner)
-        if event.anchor:
-            size = (self.values - values, self.characters - characters, self.deepest - depth)
-            self.anchors[event.anchor] = _Anchor(value, place, *size)
-        self.deepest = max(deepest, self.deepest)
-        return value, place
-
-    def mapping(self, place: _Place, depth: int) -> dict[str, Any]:
-        table: dict[str, Any] = {}
-        lines: dict[str, int] = {}
-        while (event := next(self.events)).kind != "end":
-            key = self.node(event, depth)[1].spelling
-            if key is None:
-                raise _error(
-                    self.name, event.line, "A key must be text. Put text that starts with {{ in quotes."
-                )
-            if key in lines:
-                message = f"The key {one_line(key)!r} is already on line {lines[key]}. Keep one of them."
-                raise _error(self.name, event.line, message)
-            lines[key] = event.line
-            value, inner = self.node(next(self.events), depth)
-            bases = (
-                list(zip(value, inner.inside.values(), strict=True))
-                if isinstance(value, list)
-                else [(value, inner)]
-            )
-            if key == "<<" and self.anchors and all(isinstance(base, dict) for base, _ in bases):
-                for base, base_place in bases:
-                    for name in [name for name in base if name not in table]:
-                        table[name], place.inside[name] = base[name], base_place.inside[name]
-            else:
-                table[key], place.inside[key] = value, _Place(event.line, inner.spelling, inner.inside)
-        return table
-
-    def alias(self, event: _Event, depth: int) -> tuple[Any, _Place]:
-        if (anchor := self.anchors.get(event.anchor)) is None:
-            message = (
-                f"No complete &{event.anchor} comes before *{event.anchor}. If it is text, put it in quotes."
-            )
-            raise _error(self.name, event.line, message)
-        self.count(event.line, anchor.values, anchor.characters, depth + anchor.height)
-        return copy.deepcopy(anchor.value), _Place(event.line, anchor.place.spelling, anchor.place.inside)
-
-    def count(self, line: int, values: int, characters: int, depth: int) -> None:
-        self.values += values
-        self.characters += characters
-        self.deepest = max(self.deepest, depth)
-        if depth > MAX_DEPTH:
-            raise _error(self.name, line, f"Values are nested more than {MAX_DEPTH} deep. Flatten them.")
-        if self.values > MAX_VALUES or self.characters > MAX_BYTES:
-            limit = f"{MAX_VALUES:,} values or {MAX_BYTES >> 20} MB"
-            raise _error(
-                self.name, line, f"There are more than {limit}, with aliases written out. Use fewer."
-            )
+def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    start = error.context_mark.line + 1 if error.context_mark else line
+    advice = "Check the indentation, and put text with :, # or * in quotes."
+    if re.match(" *\t", [*text.split("\n"), ""][line - 1]):
+        advice = "Indent with spaces, not tabs."
+    within = f", {error.context} from line {start}" if error.context and start != line else ""
+    return line, f"This is not valid YAML ({error.problem}{within}). {advice}"
