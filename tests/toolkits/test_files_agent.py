@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -90,3 +92,34 @@ def test_a_rewind_restores_the_files_and_the_store_stays_out_of_reach():
     assert len(worker.sessions.rewind("s").restored) == 3
     assert (FILE.read_bytes(), Path("old").read_bytes()) == (b"a=1\r\n", b"\0\xff")
     assert not os.path.exists("new")
+
+
+@pytest.mark.parametrize(
+    "change", [call("write_file", path="f", content="new"), call("delete_file", path="f")]
+)
+@pytest.mark.parametrize("line", [b"a line that is long enough to be clipped\n", b"\r\n"])
+def test_an_approval_lapses_when_an_unshown_part_of_the_file_changes(change, line):
+    FILE.write_bytes(line * 2000)
+    careful = agent(change, approval=True)
+    paused = careful.run("Go.")
+    FILE.write_bytes(later := line * 1999 + line.replace(b"long", b"LONG").replace(b"\r", b""))
+    assert careful.resume(paused.session, {paused.pending[0].id: True}).status == "paused"
+    assert FILE.read_bytes() == later
+
+
+def test_resuming_removes_the_copy_that_a_killed_edit_left(tmp_path):
+    FILE.write_text("a=1")
+    store = str(tmp_path / "store.db")
+    code = f"""
+import os
+from ferrule import Agent
+from ferrule.testing import ScriptedModel, call
+from ferrule.toolkits import FileTools
+os.replace = lambda *_: os.kill(os.getpid(), 9)
+model = ScriptedModel([call("edit_file", path="f", old_str="1", new_str="2")])
+Agent(model, tools=FileTools(), store={store!r}).run("Go.", session="s")
+"""
+    subprocess.run([sys.executable, "-c", code])
+    assert len(os.listdir()) == 2
+    assert agent(store=store).resume("s").status == "paused"
+    assert (os.listdir(), FILE.read_text()) == (["f"], "a=1")

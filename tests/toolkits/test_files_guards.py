@@ -239,8 +239,8 @@ async def test_previews_show_the_diff_and_change_nothing(secret):
         return files[name].preview(files[name].validate({"path": path, **CALLS[name]}))
 
     assert await preview("edit_file", "f") == "--- f\n+++ f\n@@ -1,2 +1,2 @@\n a\n-secret\n+x"
-    assert await preview("write_file", "d/new") == "--- /dev/null\n+++ d/new\n@@ -1,0 +1,1 @@\n+x"
-    assert await preview("delete_file", "f") == "--- f\n+++ /dev/null\n@@ -1,2 +1,0 @@\n-a\n-secret"
+    assert await preview("write_file", "d/new") == "--- /dev/null\n+++ d/new\n@@ -0,0 +1 @@\n+x"
+    assert (await preview("delete_file", "f")).endswith("\n+++ /dev/null\n@@ -1,2 +0,0 @@\n-a\n-secret")
     assert "would fail" in await preview("delete_file", str(secret))
     assert os.listdir() == ["f"] and Path("f").read_text() == "a\nsecret\n"
     Path("f").write_text("line\n" * 500_000)

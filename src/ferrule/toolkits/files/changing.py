@@ -18,6 +18,7 @@ from ferrule.toolkits.files.disk import (
     digest,
     open_content,
     read_span,
+    remove_leftovers,
     replace_content,
     size_of,
     spliced,
@@ -91,14 +92,19 @@ class Change:
 
     def _preview(self) -> str:
         real, _ = self._locate()
+        remove_leftovers(real)  # A call that was killed is previewed when its run resumes.
         with self._opened(real) as file:
             plan = self.planner(self.scope, real, file)
             name = self.scope.show(real)
             old, new = name if file else "/dev/null", "/dev/null" if plan.splices is None else name
-            return f"--- {old}\n+++ {new}\n{plan.diff(PREVIEW_CHARS)}"
+            diff = plan.diff(PREVIEW_CHARS)
+            # An approval lapses when its preview changes, and a diff leaves out what is long or not text.
+            stamp = f"\t(sha256 {digest(file)[:16]})" if file and plan.blind else ""
+            return f"--- {old}{stamp}\n+++ {new}\n{diff}"
 
     def _prepare(self, real: str, context: RunContext, seen: Seen) -> _Prepared:
         name = self.scope.show(real)
+        remove_leftovers(real)
         with self._opened(real) as file:
             version = version_of(file)
             stale = self.scope.guarded and seen.is_stale(real, version)

@@ -1,7 +1,11 @@
-"""Short diffs, for a model's result and a person's approval."""
+"""Short diffs, for a model's result and a person's approval.
+
+difflib makes them. It is quadratic and wants whole texts, so it is given only a window around the change.
+"""
 
 import difflib
 import io
+import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import IO
@@ -72,21 +76,15 @@ def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
 
 
 def _hunks(old: list[str], new: list[str], first_line: int) -> Iterator[str]:
-    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
-        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
-        yield (
-            f"@@ -{old_start + first_line},{old_end - old_start} "
-            f"+{new_start + first_line},{new_end - new_start} @@"
-        )
-        for kind, old_from, old_to, new_from, new_to in group:
-            removed, added = old[old_from:old_to], new[new_from:new_to]
-            if kind == "equal":
-                yield from (" " + _excerpt(line, 0) for line in removed)
-                continue
-            for sign, lines, others in (("-", removed, added), ("+", added, removed)):
-                for index, line in enumerate(lines):
-                    other = others[index] if index < len(others) else ""
-                    yield sign + _excerpt(line, shared_length(line, other))
+    """difflib's, numbered as in the whole file, and with a long line shown from where it changes."""
+    rows = list(difflib.unified_diff(old, new, n=_CONTEXT))[2:]
+    removed, added = ([row[1:] for row in rows if row[0] == sign] for sign in "-+")
+    counterparts = {"-": iter(added), "+": iter(removed), " ": iter(())}
+    for row in rows:
+        if row.startswith("@@"):
+            yield re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + first_line - 1), row.strip())
+        else:
+            yield row[0] + _excerpt(row[1:], shared_length(row[1:], next(counterparts[row[0]], "")))
 
 
 def _excerpt(line: str, focus: int) -> str:

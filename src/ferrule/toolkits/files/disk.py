@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import glob
 import hashlib
 import io
 import os
@@ -102,13 +103,29 @@ def open_content(path: str) -> IO[bytes] | None:
         return None
 
 
+def _staging_prefix(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".ferrule-{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}")
+
+
+def staging_path(path: str) -> str:
+    return f"{_staging_prefix(path)}{os.urandom(4).hex()}.tmp"
+
+
+def remove_leftovers(path: str) -> None:
+    """Remove the copy that a process left beside `path` when it was killed while writing it."""
+    for leftover in glob.glob(f"{glob.escape(_staging_prefix(path))}*.tmp"):
+        with contextlib.suppress(OSError):
+            os.unlink(leftover)
+
+
 def replace_content(path: str, chunks: Iterable[bytes], mode: int | None = None) -> None:
     """Write a whole copy beside the file, then swap it in, so that a failure leaves the old content."""
     check_place(path)
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
     old = os.stat(path) if os.path.isfile(path) and not os.path.islink(path) else None
-    staged = os.path.join(folder, f".ferrule-{os.urandom(8).hex()}.tmp")
+    staged = staging_path(path)
     permissions = 0o666 if old is None and mode is None else 0o600
     try:
         with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, permissions)) as file:
