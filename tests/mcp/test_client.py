@@ -12,6 +12,7 @@ import pytest
 from ferrule import Agent, ConfigError, tool
 from ferrule.codecs.wire import wire_name
 from ferrule.mcp import MCPTools
+from ferrule.mcp.endpoints import program
 from ferrule.testing import ScriptedModel, call
 from tests.support.mcp_stand_in import command, definition
 from tests.support.processes import Witness, until
@@ -148,7 +149,7 @@ def test_a_death_gives_the_exit_code_and_stderr_and_the_run_goes_on():
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({"command": command(fail="no licence")}, "(?s)exit code 3.*no licence"),
+        ({"command": command(fail="no licence")}, "(?s)no licence.*exit code 3"),
         ({"command": ["no-such-program"]}, "'no-such-program' was not found"),
         ({"command": command(), "cwd": "/no/such/folder"}, "working folder"),
         ({"command": command(mute=True), "connect_timeout": 0.3}, "did not answer in 0.3 s"),
@@ -174,13 +175,17 @@ async def test_a_timeout_cancels_the_call_at_the_server():
             assert "timed out after 0.2 s" in (await tools["hang"].execute()).error
 
 
-async def test_an_untidy_reply_is_still_read(depot):
-    assert (await depot["untidy"].execute()).content == "cut \ufffd"
+async def test_a_reply_with_half_an_emoji_fails_at_once(depot):
+    assert "undecodable text" in (await depot["untidy"].execute()).error
 
 
-async def test_large_results_are_clipped_and_vast_ones_refused(depot):
+def test_a_windows_command_keeps_its_backslashes(monkeypatch):
+    monkeypatch.setattr("sys.platform", "win32")
+    assert program(r'"C:\My Python\py" C:\srv\s.py', None, None).argv == [r"C:\My Python\py", r"C:\srv\s.py"]
+
+
+async def test_large_results_are_clipped(depot):
     assert len((await depot["flood"].execute(size=3_000_000)).content) <= 30_000
-    assert "over 48 MB" in (await depot["flood"].execute(size=51_000_000)).error
     assert (await depot["echo"].execute()).success
 
 

@@ -76,7 +76,6 @@ def main(settings):
         elif name == "refuse":
             send(id=id, error={"code": -32602, "message": "no such shelf"})
         elif name == "untidy":
-            print("working...", end="")
             send(id=id, result=text("cut \ud83d"))
         elif name == "reply":
             send(id=id, result=args)

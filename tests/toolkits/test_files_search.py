@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from ferrule.toolkits import FileTools
+from ferrule.toolkits.files import search
 from ferrule.toolkits.files.disk import CHUNK
 
 SLOW = "(a+)+$"
@@ -35,13 +36,14 @@ async def rows(name, pattern, **args):
 
 @pytest.fixture
 def processes(monkeypatch):
-    started, start = asyncio.Queue(), asyncio.create_subprocess_exec
+    started = asyncio.Queue()
 
-    async def noting(*args, **options):
-        started.put_nowait(process := await start(*args, **options))
-        return process
+    class Watched(search.Peer):
+        async def started(self):
+            await super().started()
+            started.put_nowait(self)
 
-    monkeypatch.setattr(asyncio, "create_subprocess_exec", noting)
+    monkeypatch.setattr(search, "Peer", Watched)
     return started
 
 
@@ -133,7 +135,7 @@ async def test_a_slow_pattern_is_stopped(processes):
     make({"f": "a" * 100 + "!"})
     result = await FileTools(search_timeout=0.5)["grep"].execute(pattern=SLOW)
     assert "timed out" in result.error
-    assert all(process.returncode for process in processes._queue)
+    assert all(process.exit_code for process in processes._queue)
 
 
 async def test_cancelling_ends_the_search(processes):
@@ -143,7 +145,7 @@ async def test_cancelling_ends_the_search(processes):
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
-    assert process.returncode is not None
+    assert process.exit_code is not None
 
 
 async def test_bad_patterns_and_paths_are_explained():

@@ -7,7 +7,7 @@ import click
 from ferrule.cli.options import json_option
 from ferrule.cli.printing import print_json, print_table, show
 from ferrule.models.presets import PRESETS, Preset, resolve_model
-from ferrule.runtime.protected import hide_passwords
+from ferrule.runtime.secrets import hide_passwords
 
 _CLOUDS = ("bedrock", "vertex")
 

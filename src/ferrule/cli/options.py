@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,6 +12,7 @@ import click
 from ferrule.cli.printing import remark
 from ferrule.errors import ConfigError
 from ferrule.runtime.paths import default_store
+from ferrule.runtime.secrets import hide_passwords, without_passwords
 from ferrule.text.safe import storable
 
 if TYPE_CHECKING:
@@ -64,10 +64,7 @@ def import_nodes(modules: Sequence[str]) -> None:
 
 def store_hint(store: str | None) -> list[str]:
     """`--store` for a command that is printed. Without its password, a URL takes PGPASSWORD or ~/.pgpass."""
-    if store and "://" in store:
-        store = re.sub(r"(://[^/@:]*):[^/]*@", r"\1@", store)
-        store = re.sub(r"(?<=[?&])\w*(password|secret|_key)=[^&]*&?", "", store).rstrip("?&")
-    return ["--store", store] if store else []
+    return ["--store", without_passwords(store) if "://" in store else store] if store else []
 
 
 # The command gets these as keyword arguments, for `AgentFlags(**flags)`.
@@ -108,8 +105,6 @@ class AgentFlags:
 
     def origin(self, *, attended: bool) -> dict[str, Any]:
         """What the journal notes, so that `ferrule resume` can build the same agent. It holds no password."""
-        from ferrule.runtime.protected import hide_passwords
-
         flags = replace(self, model=self.model or (None if self.agent else os.environ.get("FERRULE_MODEL")))
         given = {key: value for key, value in asdict(flags).items() if value is not None}
         hidden = {key: hide_passwords(given[key]) for key in ("base_url", "tools") if key in given}

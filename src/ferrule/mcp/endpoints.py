@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -41,7 +42,7 @@ def program(
     cwd: str | os.PathLike[str] | None,
 ) -> Program:
     try:
-        argv = shlex.split(command) if isinstance(command, str) else [os.fspath(part) for part in command]
+        argv = _split(command) if isinstance(command, str) else [os.fspath(part) for part in command]
     except (TypeError, ValueError) as error:
         raise ConfigError(
             f"command= must be a list of texts: the program, then its arguments ({error})."
@@ -49,6 +50,15 @@ def program(
     if not argv or not argv[0]:
         raise ConfigError('command= is empty. Pass a list such as ["npx", "-y", "the-server"].')
     return Program(argv, _texts(env, "env"), os.path.abspath(os.path.expanduser(cwd or ".")))
+
+
+def _split(command: str) -> list[str]:
+    """On Windows a backslash is part of a path, and no escape."""
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if sys.platform == "win32":
+        words.escape = ""
+    return list(words)
 
 
 def address(url: str, headers: Mapping[str, str] | None) -> Address:

@@ -2,6 +2,7 @@
 
 It exits with the command's status once everything that the command started has gone. It ends them all when
 the command exits, or when the lifeline closes, which also happens when Ferrule's process is killed.
+With `parent=PID` for a lifeline, it ends them when that process has gone, and reports a failure on stderr.
 It runs as a script, once for each command, so it imports little.
 """
 
@@ -13,6 +14,7 @@ import time
 
 GRACE_SECONDS = 0.5
 GIVE_UP_SECONDS = 2
+WATCH_MILLISECONDS = 250
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -83,8 +85,12 @@ class Command:
             number = 0 if time.monotonic() < deadline else signal.SIGKILL
 
 
-def main(lifeline: int, argv: list[str]) -> int:
-    os.set_inheritable(lifeline, False)
+def main(lifeline: str, argv: list[str]) -> int:
+    poll = select.poll()
+    parent = int(lifeline.removeprefix("parent=")) if lifeline.startswith("parent=") else None
+    if parent is None:
+        os.set_inheritable(int(lifeline), False)
+        poll.register(int(lifeline), select.POLLIN)
     adopt_orphans()
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -96,16 +102,18 @@ def main(lifeline: int, argv: list[str]) -> int:
     except OSError as error:
         print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
         return 127
-    poll = select.poll()
-    poll.register(lifeline, select.POLLIN)
     poll.register(signals, select.POLLIN)
-    while command.status is None:
-        if lifeline in dict(poll.poll()) or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
+    while command.status is None and parent in (None, os.getppid()):
+        ready = set(dict(poll.poll(parent and WATCH_MILLISECONDS)))
+        if ready - {signals} or (ready and set(os.read(signals, 4096)) != {signal.SIGCHLD}):
             break
         command.reap()
+    failure = command.status
     command.end()
+    if parent and failure:
+        print(f"[exit code {failure}]", file=sys.stderr, flush=True)
     return 128 + signal.SIGKILL if command.status is None else command.status
 
 
 if __name__ == "__main__":
-    os._exit(main(int(sys.argv[1]), sys.argv[2:]))
+    os._exit(main(sys.argv[1], sys.argv[2:]))

@@ -1,4 +1,4 @@
-"""The one way to run a child process: commands, searches, MCP servers and the embedded model's engine.
+"""The one way to run a child process: commands, searches and the embedded model's engine.
 
 `subprocess` alone leaves a child's own children behind, and the child too when this program is killed. So a
 child runs under a supervisor: `keeper.py`, or the first process of a bubblewrap sandbox. The supervisor holds
@@ -32,6 +32,7 @@ from ferrule.runtime.output import Captured, Output
 from ferrule.runtime.threads import in_thread
 
 _STOP_SECONDS = 4  # Then the supervisor itself is killed.
+_ASK_SECONDS = 30
 _PIPE_BYTES = 1024 * 1024
 
 # Past any virtual environment, whose files a command may have changed.
@@ -58,6 +59,21 @@ class Supervisor(Protocol):
 
 def under_keeper(launch: Launch) -> list[str]:
     return [*BARE_PYTHON, KEEPER, str(launch.lifeline), *launch.argv]
+
+
+def while_we_live(argv: Sequence[str]) -> list[str]:
+    """A command line for a library to start, when it can pass no lifeline. The keeper then watches our pid."""
+    return [*BARE_PYTHON, KEEPER, f"parent={os.getpid()}", *argv] if os.name == "posix" else [*argv]
+
+
+def ask(
+    argv: Sequence[str], *, env: Mapping[str, str], cwd: str | None = None, stdin: bytes = b""
+) -> subprocess.CompletedProcess[bytes]:
+    """Put a quick question to a program that we trust, such as git. One that cannot answer has code 127."""
+    try:
+        return subprocess.run(argv, input=stdin, capture_output=True, cwd=cwd, env=env, timeout=_ASK_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(argv, 127, b"", os.fsencode(str(error)))
 
 
 class Process:

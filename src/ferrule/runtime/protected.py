@@ -1,11 +1,7 @@
 """What this process keeps from its tools: the keys it was given and the journal files it has open."""
 
 import os
-import re
 
-KEY_PREFIXES = "sk-|gh[pousr]_|github_pat_|xox[abp]-|hf_|gsk_|AKIA|AIza"
-KNOWN_KEY = re.compile(rf"\b(?:{KEY_PREFIXES})(?=[\w-]{{0,200}}\d)[\w-]{{16,}}")
-"""How the keys of well-known services look."""
 # Shorter values are placeholders such as "ollama", which ordinary text may contain.
 _SHORTEST_KEY = 12
 
@@ -25,12 +21,6 @@ def redact(text: str) -> str:
         if key in text:
             text = text.replace(key, "[redacted]")
     return text
-
-
-def hide_passwords(text: str) -> str:
-    """`text` with *** for the password of every URL in it."""
-    text = re.sub(r"(://[^/@:\s]*):[^/\s]*@", r"\1:***@", text)
-    return re.sub(r"(?i)([?&](?:password|api[-_]?key|key|token)=)[^&,\s]*", r"\1***", text)
 
 
 def protect_file(path: str) -> None:

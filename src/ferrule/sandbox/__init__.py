@@ -1,1 +1,1 @@
-"""Child processes: one runner, their environment, their bounded output, and the sandbox around them."""
+"""The sandbox around commands: what they see, their environment and their network."""

@@ -2,11 +2,10 @@
 
 import functools
 import os
-import subprocess
 from pathlib import Path
 
 from ferrule.errors import ConfigError
-from ferrule.runtime.process import Launch
+from ferrule.runtime.process import Launch, ask
 from ferrule.sandbox.layout import OPT_OUT, Layout, system_paths
 
 _HOME = "/tmp/home"
@@ -100,17 +99,8 @@ class Bubblewrap:
 def _probe(program: str) -> bool:
     """Refuse a bubblewrap that cannot work here. True if it can mount descriptors."""
     mounts = [word for path in map(str, system_paths()) for word in ("--ro-bind-try", path, path)]
-    try:
-        trial = _run(program, *_ISOLATION, *_KERNEL, *mounts, "--", "/bin/sh", "-c", ":")
-        if trial.returncode == 0:
-            return "--ro-bind-fd" in _run(program, "--help").stdout
-        reason = trial.stderr.strip()
-    except (OSError, subprocess.TimeoutExpired) as error:
-        reason = str(error)
+    trial = ask([program, *_ISOLATION, *_KERNEL, *mounts, "--", "/bin/sh", "-c", ":"], env={})
+    if trial.returncode == 0:
+        return b"--ro-bind-fd" in ask([program, "--help"], env={}).stdout
+    reason = os.fsdecode(trial.stderr).strip()
     raise ConfigError(f"bubblewrap cannot make a sandbox here ({reason}). {_PERMIT}. {OPT_OUT}")
-
-
-def _run(*argv: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", env={}, timeout=30
-    )

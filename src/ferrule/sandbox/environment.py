@@ -4,18 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
-from ferrule.runtime.protected import KEY_PREFIXES, redact
+from ferrule.runtime.secrets import may_be_secret
 
-_SECRET_NAME = re.compile(
-    r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|CONNECTION_?STRING|WEBHOOK|AUTHORIZATION|_HEADERS$"
-    r"|(KEYS?|TOKEN)(_|\d|$)|(^|_)(PASS|PAT|DSN|JWT|COOKIE|AUTH|TOKENS)(_(?!SOCK)|\d|$)|_PWD$",
-    re.IGNORECASE,
-)
-# A login in a URL or a connection string, a private key, or the prefix of a well-known kind of key.
-_SECRET_VALUE = re.compile(
-    r"://[^/\s:@]*:[^/\s]+@|://[\w-]{20,}@|(?i:\b(password|pwd)=)|PRIVATE KEY-----"
-    rf"|^({KEY_PREFIXES})[\w-]{{16,}}$"
-)
 _ORDINARY = re.compile(
     r"PATH|LANG|LANGUAGE|LC_\w+|TZ|TERM|USER|LOGNAME|CI|NO_COLOR|PYTHONPATH|JAVA_HOME"
     r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|(?i:(https?|all|no)_proxy)"
@@ -30,12 +20,12 @@ def child_environment(extra: Mapping[str, str] | None = None, *, minimal: bool =
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if (not minimal or _ORDINARY.fullmatch(name)) and not is_secret(name, value)
+        if (not minimal or _ORDINARY.fullmatch(name)) and not _is_withheld(name, value)
     }
     return inherited | dict(extra or {})
 
 
-def is_secret(name: str, value: str) -> bool:
-    if name == "GIT_CONFIG_COUNT" or name.startswith(("GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_")):
-        return True  # These carry login headers, and git refuses to start with only some of them.
-    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value)) or redact(value) != value
+def _is_withheld(name: str, value: str) -> bool:
+    # Git's variables carry login headers, and it refuses to start with only some of them.
+    is_gits = name == "GIT_CONFIG_COUNT" or name.startswith(("GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_"))
+    return is_gits or may_be_secret(name, value)

@@ -3,14 +3,13 @@
 import os
 import shutil
 import site
-import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, Unpack, cast
 
 from ferrule.errors import ConfigError, refuse_unknown
-from ferrule.runtime.process import Process, Supervisor, under_keeper
+from ferrule.runtime.process import Process, Supervisor, ask, under_keeper
 from ferrule.sandbox import seatbelt
 from ferrule.sandbox.bubblewrap import Bubblewrap
 from ferrule.sandbox.environment import child_environment
@@ -109,9 +108,7 @@ class Workspace:
         if git is None:
             return ""
         query = [git, "config", "--global", "--includes", "-z", "--get-regexp", r"^user\.(name|email)$"]
-        found = subprocess.run(
-            query, stdin=subprocess.DEVNULL, capture_output=True, cwd=self.path, env=child_environment()
-        )
+        found = ask(query, cwd=str(self.path), env=child_environment())
         text = ""
         for entry in filter(None, os.fsdecode(found.stdout).split("\0")):
             key, _, value = entry.partition("\n")

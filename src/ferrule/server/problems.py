@@ -11,7 +11,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from ferrule.errors import ConfigError, FerruleError, SessionBusy, SessionNotFound, StoreError
-from ferrule.runtime.protected import hide_passwords, redact
+from ferrule.runtime.protected import redact
+from ferrule.runtime.secrets import hide_passwords
 from ferrule.text.safe import one_line, printable
 
 logger = logging.getLogger("ferrule.server")

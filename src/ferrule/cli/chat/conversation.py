@@ -20,7 +20,8 @@ from ferrule.messages import AIMessage, HumanMessage
 from ferrule.models.presets import PRESETS, resolve_model
 from ferrule.protocols import model_name
 from ferrule.runtime.blocking import run_blocking
-from ferrule.runtime.protected import hide_passwords, redact
+from ferrule.runtime.protected import redact
+from ferrule.runtime.secrets import hide_passwords
 from ferrule.terminal.calls import fit, rewind_lines
 from ferrule.text.safe import clip, one_line
 from ferrule.toolkits.files.undo import FilesChanged

@@ -17,7 +17,8 @@ from ferrule.cli.options import MAX_INPUT_BYTES
 from ferrule.errors import ConfigError
 from ferrule.models.presets import PRESETS
 from ferrule.runtime.paths import data_folder
-from ferrule.runtime.protected import KNOWN_KEY, hide_passwords, protect_key, redact
+from ferrule.runtime.protected import protect_key
+from ferrule.runtime.secrets import hide_secrets
 from ferrule.text.decoding import encoding_of
 from ferrule.text.safe import storable
 
@@ -45,7 +46,7 @@ class _History(FileHistory):
         with contextlib.suppress(OSError):
             os.makedirs(os.path.dirname(self.filename), 0o700, exist_ok=True)
             os.close(os.open(self.filename, os.O_CREAT | os.O_WRONLY, 0o600))
-            super().store_string(KNOWN_KEY.sub("[redacted]", hide_passwords(redact(storable(string)))))
+            super().store_string(hide_secrets(storable(string)))
 
 
 class _Commands(Completer):

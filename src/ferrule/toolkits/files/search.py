@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from ferrule.errors import ToolError
+from ferrule.runtime.process import Peer
 from ferrule.runtime.protected import is_protected_file
 from ferrule.runtime.threads import in_thread
 from ferrule.toolkits.files.encodings import known_codec
@@ -41,32 +42,20 @@ async def search(scope: Scope, path: str, offset: int, seconds: float, **request
     request |= {"max_file_size": scope.max_file_size, "seconds": seconds}
     page = _Page(offset, request.get("context", 0))
     # Isolated mode, so that a module written into the working directory is never imported.
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", "-c", _PROGRAM, *await in_thread(_package_folders)),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.DEVNULL,
-        env={name: os.environ[name] for name in _PASSED_ON if name in os.environ},
-    )
-    assert process.stdin is not None and process.stdout is not None
+    argv = [sys.executable, "-I", "-c", _PROGRAM, *await in_thread(_package_folders)]
+    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     try:
-        async with asyncio.timeout(seconds):
-            process.stdin.write(json.dumps(request).encode())
-            process.stdin.close()
-            async for row in process.stdout:
+        async with asyncio.timeout(seconds), Peer(argv, env=env, supervisor=None) as process:
+            with contextlib.suppress(BrokenPipeError):
+                await process.send(json.dumps(request).encode(), last=True)
+            async for row in process.lines():
                 if not page.add(*json.loads(row)):
                     return ToolResult(content=page.text())
-            code = await process.wait()
+            await process.wait()
     except TimeoutError:
         error = f"The search timed out after {seconds:g} s. Use a simpler pattern or a narrower path."
         return ToolResult(False, page.text(), error)
-    finally:
-        if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-        await process.stdout.read()
-        await process.wait()
-    if code:
+    if code := process.exit_code:
         return ToolResult(False, page.text(), f"The search process failed with exit code {code}.")
     if page.hits < offset:
         hint = "" if request["include_ignored"] else " Files that .gitignore lists were left out."

@@ -12,7 +12,8 @@ from urllib.parse import quote, quote_plus
 from yarl import URL
 
 from ferrule.errors import ConfigError, ToolError
-from ferrule.runtime.protected import protect_key, redact
+from ferrule.runtime.protected import redact
+from ferrule.runtime.secrets import protect_if_secret
 from ferrule.text.safe import one_line
 
 MAX_URL_CHARS = 16_000
@@ -29,7 +30,6 @@ _LONE_PERCENT = re.compile("%(?![0-9a-fA-F]{2})")
 _URL_MARKS = "%:/?#[]@!$&'()*+,;="
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _PLAIN_HEADERS = {"accept", "accept-language", "cache-control", "content-type", "user-agent"}
-_CREDENTIAL = re.compile("auth|cookie|key|password|secret|token", re.IGNORECASE)
 _SHORTEST_SECRET = 4
 
 
@@ -164,8 +164,7 @@ class Guard:
                 slashed = part.replace("\\", "\\\\").replace('"', '\\"')
                 self._secrets |= {part, escape(part), slashed, slashed.replace("/", "\\/")}
                 self._secrets |= {quote(part), quote(part, safe=""), quote_plus(part)}
-            if _CREDENTIAL.search(name):
-                protect_key(part)
+            protect_if_secret(name, part)
 
     def hide(self, text: str) -> str:
         for secret in sorted(self._secrets, key=len, reverse=True):

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from ferrule.runtime.output import Captured
+from ferrule.runtime.process import Process
 from ferrule.runtime.protected import redact
-from ferrule.sandbox.output import Captured
-from ferrule.sandbox.process import Process
 from ferrule.sandbox.result import CommandResult, report
 from ferrule.sandbox.workspace import Workspace
 from ferrule.text.safe import clip, one_line, storable

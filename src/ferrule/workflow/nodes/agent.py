@@ -13,7 +13,7 @@ from ferrule.errors import ConfigError, suggest
 from ferrule.events import Notice, ignore
 from ferrule.graph.visit import Visit
 from ferrule.journal.store import CHILD_MARK
-from ferrule.runtime.protected import hide_passwords
+from ferrule.runtime.secrets import hide_passwords
 from ferrule.sessions import copy_session
 from ferrule.tools.toolkit import Toolkit, as_tool
 from ferrule.workflow.nodes.data import parse_json
