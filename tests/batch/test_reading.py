@@ -1,6 +1,7 @@
 import csv
 import datetime
 import io
+import json
 
 import openpyxl
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from ferrule import Agent, ConfigError
 from ferrule.batch import read_results, run_batch
-from ferrule.batch.tables import Table
+from ferrule.batch.reading.tables import Table
 from ferrule.testing import ScriptedModel
 
 KOREAN = [{"id": "007", "review": "배송이 빠르고, 좋아요"}, {"id": "008", "review": "별로예요"}]
@@ -81,8 +82,13 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, separato
     csv.writer(text, delimiter=separator).writerows([["id", "review"], *rows])
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_bytes(text.getvalue().encode())
-    read = [list(row.values()) for row in Table(str(path), ["review"], None, print)]
-    assert read == [row for row in rows if "".join(row).strip()]
+    try:
+        read = [list(row.values()) for row in Table(str(path), ["review"], None, print)]
+    except ConfigError as error:  # Only a TSV cell with both a tab and a line break can pass for rows.
+        assert separator == "\t" and "looks like a row" in str(error)
+        assert any("\t" in "".join(row) and "\n" in "".join(row) for row in rows)
+    else:
+        assert read == [row for row in rows if "".join(row).strip()]
 
 
 def test_names_match_regardless_of_case_and_space_and_cells_are_not_templates(run):
@@ -150,6 +156,16 @@ def test_xlsx_cells_read_as_they_are_meant(run, tmp_path):
         "12.5%": (0.125, "0%"),
         "0.3": 0.1 + 0.2,
         "1234.5": (1234.5, "#,##0.00"),
+        "€1,500": (1500, "[$€-x-euro2]#,##0"),
+        "¥1,500": (1500, '"¥"#,##0;[Red]\\-"¥"#,##0'),
+        "1,500.00 €": (1500, r"#,##0.00\ [$€-407]"),
+        "-$1,299.505": (-1299.505, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\)'),
+        "3.5 kg": (3.5, 'General" kg"'),
+        "5%": (5, '0"%"'),
+        "INV-007": (7, '"INV-"000'),
+        "1500000": (1500000, '#,##0,"K"'),
+        "12345.678": (12345.678, "0.00E+00"),
+        "0.75": (0.75, "# ?/?"),
         "TRUE": True,
         "": (None, "0.00"),
     }
@@ -189,3 +205,97 @@ def test_arguments_of_the_wrong_kind_get_the_right_call(tmp_path):
     for wrong in ({"agent": "openai:x"}, {"prompt": None}, {"out": None}):
         with pytest.raises(ConfigError, match="Call it as run_batch"):
             run_batch(rows=KOREAN, **right | wrong)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ('id\treview\n1\t"Best ever\n2\tfine\n3\tit is 6"\n4\tbad\n', "line 2: a quote .* ends on line 4"),
+        ('id\treview\tsize\n1\t"Best\tS\n2\tfine\t6"\n', "line 2: a quote .* ends on line 3"),
+        ('id,review\n1,"Best ever\n2,fine\n3,it is 6"\n4,bad\n', "line 2: a quote .* ends on line 4"),
+        ("id,review,label\n1,good\nand fast,yes\n2,bad,no\n", "line 3: 'and fast' .* rest of line 2"),
+        ("id,label,review\n1,yes,good\nand fast, too\n2,no,bad\n", "line 3: 'and fast' .* rest of line 2"),
+        ("name,review,label\nAl,good\nand fast,yes\n", "line 3: 'and fast' .* rest of line 2"),
+        ("name,review\nAl,good\nand fast\nBo,bad\n", "line 3: 'and fast' .* rest of line 2"),
+        ("review,label\ngood\nand fast,yes\n", "line 3: 'and fast' .* rest of line 2"),
+        ('[{"review": "a"},\n {"review": "b"}\n', "line 3: a comma or the closing"),
+        ('[{"review": "a"},\n {"review": b}]', "line 2: this is not valid JSON"),
+        ('[{"review": "a"}, "b"]', "an object should start here"),
+        ('[{"review": "a"}]\n[{"review": "b"}]', "line 2: there is more after"),
+        ('{\n "rows": [{"review": "a"}]\n}', "all of them in one array"),
+    ],
+    ids=range(13),
+)
+def test_rows_that_would_merge_or_split_are_refused_with_their_line(run, data, message):
+    with pytest.raises(ConfigError, match=message):
+        run(data)
+
+
+@pytest.mark.parametrize(
+    ("data", "reviews"),
+    [
+        ('id,review\n1,"good,\nand fast, at 6"\n', ["good,\nand fast, at 6"]),
+        ('id\treview\n1\t"good\nat 6"\n', ["good\nat 6"]),
+        ("id,review,label\nA-9,good\nB-10,bad\nB-11,fine,yes\n", ["good", "bad", "fine"]),
+        (
+            "id,review,stars\n1,good,1\n2,bad,2\n7,Total,5\n8,Total rubbish,1\n",
+            ["good", "bad", "Total", "Total rubbish"],
+        ),
+        ("review,stars\nm,N/A\ngood,5\n", ["m", "good"]),
+    ],
+    ids=range(5),
+)
+def test_rows_that_only_resemble_those_are_read(run, data, reviews):
+    assert [outcome.content for outcome in run(data)] == reviews
+
+
+@pytest.mark.parametrize(
+    ("data", "line"),
+    [
+        ("review,price\na,5\nb,7\nTotal,12\n", 4),
+        ('review,price\na,"1,000"\n소계,"1,000"\nb,7\n', 3),
+        ("id,review,price\n1,a,5\n2,b,7.5\n,,12.50\n", 4),
+        ("id,review,price\n1,a,5\n2,b,7\n,Grand total:,$12\n", 4),
+        ("review,price,weight\n,EUR,kg\na,5,1\nb,7,2\n", 2),
+        ("review,price\n(text),[원]\na,5\nb,7\n", 2),
+    ],
+    ids=range(6),
+)
+def test_totals_and_units_are_pointed_out_before_anything_is_paid_for(run, tmp_path, data, line):
+    with pytest.raises(ConfigError, match=f"line {line}: this looks like a row of"):
+        run(data)
+    assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+    notes = []
+    assert [outcome.content for outcome in run(data, odd_rows="skip", on_note=notes.append)] == ["a", "b"]
+    assert notes[0].startswith(f"Line {line} is left out")
+    assert len(run(data, odd_rows="keep")) == 3
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_json_array_is_read_across_chunks(tmp_path, indent, encoding):
+    rows = [{"review": '좋아요 ]}," ' * size, "n": [size, None]} for size in (1, 30_000, *range(300))]
+    (tmp_path / "in.json").write_text(json.dumps(rows, indent=indent, ensure_ascii=False), encoding)
+    assert list(Table(str(tmp_path / "in.json"), [], None, print)) == rows
+
+
+def test_merged_cells_links_and_hidden_rows_read_as_the_sheet_shows_them(run, tmp_path):
+    book = openpyxl.Workbook()
+    sheet = book.active
+    rows = [["Reviews"], ["shop", "review"], ["North", "a"], [None, "b"], [None, "c"], [None, "d"]]
+    for row in [*rows, ["South", "secret"], ["https://example.com", "e"]]:
+        sheet.append(row)
+    sheet.merge_cells("A1:B1")
+    sheet.merge_cells("A3:A5")
+    sheet["B4"].hyperlink = "https://example.com/b?x=1&y=2"
+    sheet["A8"].hyperlink = "https://example.com/"
+    sheet.row_dimensions[3].hidden = sheet.row_dimensions[7].hidden = True
+    book.save(tmp_path / "in.xlsx")
+    notes = []
+    assert [list(outcome.input.values()) for outcome in run(None, "in.xlsx", on_note=notes.append)] == [
+        ["North", "b (https://example.com/b?x=1&y=2)"],
+        ["North", "c"],
+        ["", "d"],
+        ["https://example.com", "e"],
+    ]
+    assert "Hidden rows are left out: 2" in notes[-1]

@@ -9,8 +9,8 @@ from ferrule.batch.columns import RowTemplate
 from ferrule.batch.options import BatchOptions, Progress, check_options
 from ferrule.batch.output import Output, journal_path
 from ferrule.batch.plan import Plan, fingerprint
+from ferrule.batch.reading.tables import Table
 from ferrule.batch.runner import Runner
-from ferrule.batch.tables import Table
 from ferrule.errors import ConfigError, StoreError
 from ferrule.runtime.blocking import on_callers_thread, run_blocking
 from ferrule.runtime.threads import in_thread
@@ -85,7 +85,9 @@ def _as_rows(rows: Rows, plan: Plan) -> Iterable[Any]:
         if os.path.exists(path) and os.path.exists(out) and os.path.samefile(path, out):
             raise ConfigError(f"{path} is both the input and the output. Choose another output.")
         note = plan.options.get("on_note") or (lambda text: None)
-        return Table(path, plan.template.names, plan.options.get("sheet"), note)
+        return Table(
+            path, plan.template.names, plan.options.get("sheet"), note, odd_rows=plan.options.get("odd_rows")
+        )
     if hasattr(rows, "iterrows"):
         raise ConfigError("Give a data frame's rows as dicts: frame.to_dict('records').")
     if isinstance(rows, Mapping) or not isinstance(rows, Iterable):

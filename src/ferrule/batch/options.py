@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.toolkits.settings import require_positive
@@ -63,6 +63,8 @@ class BatchOptions(TypedDict, total=False):
     retry_failed: bool
     redo_changed: bool
     sheet: str | None
+    odd_rows: Literal["skip", "keep"] | None
+    """What to do with a row of totals or of units. Left out, such a row is refused."""
     expected: str | None
     """A column that must be there, as the results will be scored against it."""
     deps: Any
@@ -79,3 +81,5 @@ def check_options(options: Mapping[str, Any]) -> None:
             require_positive(kind, **{name: options[name]})
     if (options.get("concurrency") or 0) > MAX_CONCURRENCY:
         raise ConfigError(f"concurrency can be {MAX_CONCURRENCY:,} at the most.")
+    if options.get("odd_rows") not in (None, "skip", "keep"):
+        raise ConfigError("odd_rows must be skip or keep.")

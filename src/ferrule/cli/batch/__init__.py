@@ -42,6 +42,7 @@ class _Batch(click.Command):
 @click.option("--prompt-file", type=click.File("rb"), help="A file that holds the prompt.")
 @click.option("-o", "--out", metavar="FILE", required=True, help="JSON Lines; or CSV, if it ends in .csv.")
 @click.option("--sheet", metavar="NAME", help="The sheet of an xlsx file.")
+@click.option("--odd-rows", type=click.Choice(["skip", "keep"]), help="For rows of totals or of units.")
 @click.option("--limit", type=int, metavar="N", help="A trial: only the first N rows, with an estimate.")
 @click.option("--concurrency", type=int, metavar="N", help="Rows at once. [default: 8; embedded model: 1]")
 @click.option("--rate", type=float, metavar="N", help="The most requests a minute.")

@@ -1,7 +1,5 @@
-"""The cells of an xlsx file as text, close to what a spreadsheet shows."""
+"""The rows of an xlsx file, as a spreadsheet shows them."""
 
-import datetime
-import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
@@ -12,6 +10,8 @@ from typing import IO, Any
 import openpyxl
 from openpyxl.cell.read_only import EMPTY_CELL
 
+from ferrule.batch.reading.cell_text import cell_text
+from ferrule.batch.reading.sheet_layout import Layout
 from ferrule.errors import ConfigError
 
 MAX_UNPACKED_BYTES = 2 << 30
@@ -19,9 +19,12 @@ MAX_UNPACKED_BYTES = 2 << 30
 
 @contextmanager
 def open_sheets(
-    file: IO[bytes], path: str
+    file: IO[bytes], path: str, on_hidden: Callable[[str, int], None] | None
 ) -> Iterator[tuple[dict[str, Iterator[tuple[int, list[str]]]], set[str]]]:
-    """Each sheet's rows that are not blank, with their numbers; and the names of the hidden sheets."""
+    """Each sheet's rows that are not blank, with their numbers; and the names of the hidden sheets.
+
+    Given `on_hidden`, hidden rows are left out, and it gets their sheet and their count once that is read.
+    """
 
     @cache
     def load(values: bool) -> Any:
@@ -34,7 +37,18 @@ def open_sheets(
             warnings.filterwarnings("ignore", module="openpyxl")  # They concern styles and saving.
             sheets = load(True).worksheets
             hidden = {sheet.title for sheet in sheets if sheet.sheet_state != "visible"}
-            yield {sheet.title: _rows(load, sheet.title, path) for sheet in sheets}, hidden
+
+            def shown(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+                layout, left_out = Layout(archive, sheet._worksheet_path), 0
+                for number, cells in _laid_out(_rows(load, sheet.title, path), layout):
+                    if on_hidden and number in layout.hidden_rows:
+                        left_out += 1
+                    else:
+                        yield number, cells
+                if on_hidden and left_out:
+                    on_hidden(sheet.title, left_out)
+
+            yield {sheet.title: shown(sheet) for sheet in sheets}, hidden
     except ConfigError:
         raise
     except Exception as error:  # A damaged file can make the library raise nearly anything.
@@ -61,33 +75,24 @@ def _rows(load: Callable[[bool], Any], title: str, path: str) -> Iterator[tuple[
                 f"{path}: the formula in {title}!{cell.coordinate} has no saved value. "
                 "Open the file in a spreadsheet program and save it."
             )
-        cells = [_text(cell.value, cell.number_format or "") for cell in row]
+        cells = [cell_text(cell.value, cell.number_format or "") for cell in row]
         if any(cell.strip() for cell in cells):
             yield number, cells
 
 
-def _text(value: Any, style: str) -> str:
-    match value:
-        case None:
-            return ""
-        case bool():
-            return str(value).upper()
-        case str():
-            return re.sub(r"(_x000D_|\r)\n?", "\n", value)
-        case datetime.datetime():
-            return value.isoformat(" ", "seconds").removesuffix("" if "h" in style.lower() else " 00:00:00")
-        case int() | float():
-            return _number(value, style)
-    return str(value)
-
-
-def _number(value: float, style: str) -> str:
-    """Every digit is kept. Of the format, only leading zeros and per cent change what a number means."""
-    pattern = re.sub(r'\[[^\]]*\]|[\\"]', "", style.partition(";")[0])
-    if re.fullmatch(r"0[-0 ]*0", pattern) and value >= 0 and value == int(value):
-        digits = list(str(int(value)).zfill(pattern.count("0")))
-        tail = [digits.pop() if mark == "0" else mark for mark in reversed(pattern)]
-        return "".join(digits + tail[::-1])
-    if re.search(r"[0#]%", style):
-        return f"{value * 100:.15g}%"
-    return str(value) if isinstance(value, int) else f"{value:.15g}"
+def _laid_out(rows: Iterator[tuple[int, list[str]]], layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    """A link has its address after its text, and a merged cell has its text in each of its rows."""
+    merged: dict[int, tuple[int, str]] = {}
+    for number, cells in rows:
+        for column, address in layout.links.get(number, ()):
+            text = cells[column] if column < len(cells) else ""
+            if text and text.rstrip("/") != address.removeprefix("mailto:").rstrip("/"):
+                cells[column] = f"{text} ({address})"
+        merged = {column: span for column, span in merged.items() if span[0] >= number}
+        for column, (_, text) in merged.items():
+            cells += [""] * (column + 1 - len(cells))
+            cells[column] = text
+        for column, last in layout.merges.get(number, ()):
+            if column < len(cells):
+                merged[column] = last, cells[column]
+        yield number, cells

@@ -1,16 +1,17 @@
-"""Rows from CSV, TSV, JSON Lines and xlsx files as people save them, one row in memory at a time."""
+"""Rows from CSV, TSV, JSON and xlsx files as people save them, one row in memory at a time."""
 
 import contextlib
 import csv
 import io
 import itertools
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Literal, TypeAlias
 
 from ferrule.batch.columns import fold
+from ferrule.batch.reading.doubts import Totals, continues_row, is_units, swallowed_rows
+from ferrule.batch.reading.json_rows import ObjectArray, object_lines
 from ferrule.errors import ConfigError, suggest
 from ferrule.text.decoding import SAMPLE_BYTES, encoding_of, is_unicode
 from ferrule.text.safe import one_line
@@ -21,13 +22,18 @@ MAX_TITLE_ROWS = 50
 Row: TypeAlias = dict[str, Any]
 Cells: TypeAlias = tuple[int, list[str]]
 """A line's number and its cells."""
+OddRows: TypeAlias = Literal["skip", "keep"] | None
+"""What to do with a row of totals or of units. None refuses the file."""
 
 # For a file of one column, whose commas are nobody's separators. Text does not hold this character.
 _NO_SEPARATOR = "\uffff"
 
 
 class Table:
-    """`wanted` are names that the header is likely to hold, which tell it from a title above it."""
+    """`wanted` are names that the header is likely to hold, which tell it from a title above it.
+
+    `hidden_rows` reads those of a sheet too.
+    """
 
     def __init__(
         self,
@@ -36,7 +42,11 @@ class Table:
         sheet: str | None,
         note: Callable[[str], None],
         encoding: str | None = None,
+        *,
+        odd_rows: OddRows = None,
+        hidden_rows: bool = False,
     ) -> None:
+        self._odd_rows, self._hidden_rows = odd_rows, hidden_rows
         self._path, self._sheet, self._note, self._encoding = path, sheet, note, encoding
         self._wanted = {fold(name) for name in wanted}
 
@@ -65,24 +75,28 @@ class Table:
             self._note(f"{self._path} was read as {encoding}.")
         file.seek(0)
         with io.TextIOWrapper(file, encoding, "replace") as text:
+            if re.match(r"\s*\[\s*[{\]]", text.read(4096)):
+                text.seek(0)
+                yield from ObjectArray(text, MAX_LINE_CHARS, self._error)
+                return
+            text.seek(0)
             lines = self._lines(text)
             head = list(itertools.islice(lines, 4 * MAX_TITLE_ROWS))
             if head and head[0][1].startswith("```"):  # Copied from a chat, with its fence.
                 head = [line for line in head[1:] if line[1].strip() != "```"]
                 lines = (line for line in lines if line[1].strip() != "```")
             first = next((line.strip() for _, line in head if line.strip()), "")
-            if re.match(r'\{\s*["}]|\[\s*(\{|$)', first) or self._path.lower().endswith(
-                (".jsonl", ".ndjson")
-            ):
-                yield from self._objects(itertools.chain(head, lines))
+            is_json = self._path.lower().endswith((".json", ".jsonl", ".ndjson"))
+            if is_json or re.match(r'\{\s*("|\}|$)|\[\s*(\{|$)', first):
+                yield from object_lines(itertools.chain(head, lines), self._error)
                 return
             declared = re.fullmatch(r'"?sep=(.)"?[,;\t]*\n?', head[0][1] if head else "", re.IGNORECASE)
             head = head[1:] if declared else head
             dialect = self._dialect(head, [declared[1]] if declared else ["\t", ",", ";", "|", _NO_SEPARATOR])
             yield from self._under_header(self._split(itertools.chain(head, lines), *dialect))
 
-    def _dialect(self, head: list[tuple[int, str]], separators: list[str]) -> tuple[str, bool]:
-        """The separator, and whether the header shows that spaces after it are only for the eye."""
+    def _dialect(self, head: list[tuple[int, str]], separators: list[str]) -> tuple[str, bool, int]:
+        """The separator, whether the header shows that spaces after it are only for the eye, and its width."""
         samples: dict[str, list[Cells]] = {separator: [] for separator in separators}
         for separator, rows in samples.items():
             with contextlib.suppress(ConfigError):  # The sample may end inside a cell.
@@ -91,8 +105,8 @@ class Table:
         rows = samples[separator]
         line, header = rows[self._find_header(rows)[1]] if rows else (0, [])
         if len(header) <= 1:
-            return _NO_SEPARATOR, False
-        return separator, dict(head)[line].count(f"{separator} ") >= len(header) - 1
+            return _NO_SEPARATOR, False, 1
+        return separator, dict(head)[line].count(f"{separator} ") >= len(header) - 1, len(header)
 
     def _lines(self, text: IO[str]) -> Iterator[tuple[int, str]]:
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS + 1), ""), 1):
@@ -101,23 +115,9 @@ class Table:
             # Old programs end their files with Ctrl-Z.
             yield number, line.removesuffix("\x1a")
 
-    def _objects(self, lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
-        for number, line in lines:
-            if line.strip():
-                try:
-                    row = json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    row = error
-                if not isinstance(row, dict):
-                    why = (
-                        f" ({row.msg} at column {row.colno})" if isinstance(row, json.JSONDecodeError) else ""
-                    )
-                    raise self._error(
-                        number, f"this is no JSON object{why}. Put one whole object on each line."
-                    )
-                yield row
-
-    def _split(self, lines: Iterable[tuple[int, str]], separator: str, padded: bool) -> Iterator[Cells]:
+    def _split(
+        self, lines: Iterable[tuple[int, str]], separator: str, padded: bool, width: int = 0
+    ) -> Iterator[Cells]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
         taken: list[tuple[int, str]] = []
 
@@ -142,13 +142,23 @@ class Table:
                     rf'((?: *"(?:[^"]|"")*+")?[^{re.escape(separator)}\n]*).?', taken[0][1], re.S
                 )
                 cells = [_unquoted(part.strip()) for part in parts[:-1]]
+            if len(taken) > 1 and swallowed_rows([line for _, line in taken], separator, width):
+                raise self._error(
+                    taken[0][0],
+                    f"a quote opens a cell that ends on line {taken[-1][0]}, but each of these lines looks like a "
+                    'row. If the quotes are text, write them as in "6"" wide". If not, save the file as xlsx.',
+                )
             if any(cell.strip() for cell in cells):
                 yield taken[0][0], cells
 
     def _workbook(self, file: IO[bytes]) -> Iterator[Row]:
-        from ferrule.batch.workbook import open_sheets
+        from ferrule.batch.reading.workbook import open_sheets
 
-        with open_sheets(file, self._path) as (sheets, hidden):
+        left_out: dict[str, int] = {}
+        with open_sheets(file, self._path, None if self._hidden_rows else left_out.__setitem__) as (
+            sheets,
+            hidden,
+        ):
             if self._sheet is not None and self._sheet not in sheets:
                 raise ConfigError(
                     f"{self._path} has no sheet {self._sheet!r}. {suggest(self._sheet, sheets)}"
@@ -165,6 +175,10 @@ class Table:
                 if len(hits) > 1:
                     self._note(f"Reading the sheet {name!r}, which has the prompt's columns.")
                 yield from self._under_header(itertools.chain(heads[name], sheets[name]), ragged=True)
+                if name in left_out:
+                    self._note(
+                        f"Hidden rows are left out: {left_out[name]:,}. Unhide them to have them read."
+                    )
 
     def _find_header(self, rows: list[Cells]) -> tuple[tuple[float, ...], int]:
         """How well the rows read as a table, and which is the header: the first that fits best."""
@@ -190,10 +204,25 @@ class Table:
         if at:
             self._note(f"The header is on line {line}. What stands above it is left out.")
         names, width = _column_names(header), _width(header)
+        first, below = head[at + 1 : at + 2], [cells for _, cells in head[at + 2 :]]
+        units = next((line for line, cells in first if is_units(cells, header, below)), None)
+        totals, previous = Totals(), None
         for line, cells in itertools.chain(head[at + 1 :], rows):
             if cells == header and width > 1:
                 self._note(f"Line {line} repeats the header, and is left out.")
                 continue
+            odd = self._odd_rows != "keep" and (line == units or totals.sees(cells))
+            if odd:
+                self._skip_or_refuse(line, cells, "units or more headers" if line == units else "totals")
+                continue
+            if not ragged and previous and continues_row(previous[1], cells, width):
+                raise self._error(
+                    line,
+                    f"{one_line(cells[0], 40)!r} looks like the rest of line {previous[0]}, as a row has {width} "
+                    "cells. Put quotes around a cell that has a line break, give a short row its empty cells, "
+                    "or delete a line that is no row.",
+                )
+            previous = line, cells
             if not ragged and len(cells) > len(header) and _width(cells) > width:
                 raise self._error(
                     line,
@@ -202,6 +231,16 @@ class Table:
                 )
             pairs = enumerate(itertools.zip_longest(names, cells, fillvalue=""), 1)
             yield {name or f"column {place}": cell for place, (name, cell) in pairs if name or cell.strip()}
+
+    def _skip_or_refuse(self, line: int, cells: list[str], kind: str) -> None:
+        shown = one_line(", ".join(cell for cell in cells if cell.strip()), 60)
+        if self._odd_rows is None:
+            raise self._error(
+                line,
+                f"this looks like a row of {kind}: {shown}. Add --odd-rows skip to leave such rows out, "
+                "or --odd-rows keep to have them answered.",
+            )
+        self._note(f"Line {line} is left out as a row of {kind}: {shown}")
 
 
 def _unquoted(cell: str) -> str:
