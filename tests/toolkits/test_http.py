@@ -66,8 +66,8 @@ async def test_awkward_pages_are_read(site, page, expected):
 
 
 async def test_a_page_of_too_many_elements_says_so(site, monkeypatch):
-    monkeypatch.setattr("ferrule.toolkits.http.markdown.MAX_ELEMENTS", 100)
-    monkeypatch.setattr("ferrule.toolkits.http.markdown.MAX_TOKENS", 1000)
+    monkeypatch.setattr("ferrule.documents.html.MAX_ELEMENTS", 100)
+    monkeypatch.setattr("ferrule.documents.html.MAX_TOKENS", 1000)
     for filler in ("<i></i>" * 101, "</x>" * 1001):
         result = await get(site, f"first{filler}last")
         assert result.content == "first\n\n[The page goes on, beyond the size that can be converted.]"

@@ -18,9 +18,9 @@ from ferrule.cli.options import (
 )
 from ferrule.cli.outcome import is_attended, show_run
 from ferrule.cli.printing import remark
+from ferrule.documents.viewing import with_attachments
 from ferrule.errors import ConfigError
 from ferrule.journal.store import new_id
-from ferrule.messages import Media
 
 _PIPE_WAIT_SECONDS = 3
 
@@ -28,7 +28,12 @@ _PIPE_WAIT_SECONDS = 3
 @click.command("run")
 @click.argument("prompt", nargs=-1)
 @agent_options
-@click.option("--attach", metavar="FILE", multiple=True, help="An image or a PDF to send with the prompt.")
+@click.option(
+    "--attach",
+    metavar="FILE",
+    multiple=True,
+    help="An image, a document or a text file to send with the prompt.",
+)
 @session_option
 @store_option
 @json_option()
@@ -52,11 +57,12 @@ def command(
     piped = _piped_text(wait=not words or "-" in prompt)
     if not (words.strip() or piped.strip() or attach):
         raise ConfigError('There is no prompt. Try: ferrule run "What is 23 * 47?"')
-    media = [Media.from_path(path) for path in attach]
     described, attended = AgentFlags(**flags), is_attended()
     agent = described.build(store, attended=attended)
     text = "\n\n".join(part for part in (words, piped.strip("\r\n")) if part.strip())
-    spec = agent.start_spec([text, *media], new_id() if session is None else session)
+    spec = agent.start_spec(
+        with_attachments(text, attach, agent.model), new_id() if session is None else session
+    )
     spec.origin = described.origin(attended=attended)
     show_run(agent, spec, as_json=as_json, store=store)
 

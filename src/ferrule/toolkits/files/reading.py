@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import IO
 
+from ferrule.documents.viewing import document_lines, image_in
 from ferrule.errors import ToolError
 from ferrule.messages import Media
 from ferrule.text.decoding import is_unicode
@@ -29,6 +30,12 @@ def read_page(
     page: int | None,
     encoding: str | None,
 ) -> str | Media:
+    if not encoding and (image := image_in(file, name)):
+        return image
+    if not encoding and (lines := document_lines(file, name)):
+        # A model that goes on with offset tends to repeat page.
+        first = max(offset or 1, lines.start_of(page) if page else 1)
+        return _numbered(lines.open(), name, first, limit or PAGE_LINES, column)
     if page is not None:
         raise ToolError(f"{name} has no pages. Use offset.")
     found = text_encoding(file, name, encoding)

@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from itertools import compress, count
 from typing import IO, Any, TypeAlias
 
+from ferrule.documents.document import DocumentError
+from ferrule.documents.viewing import document_lines
 from ferrule.text.decoding import is_unicode
 from ferrule.toolkits.files.disk import CHUNK, as_text, open_file, size_of
 from ferrule.toolkits.files.encodings import file_encoding
@@ -69,6 +71,12 @@ def _grep_file(path: str, name: str, pattern: re.Pattern[str], request: Any, nam
         with open_file(path) as file:
             if request["max_file_size"] and size_of(file) > request["max_file_size"]:
                 _say("skipped", path, "over max_file_size")
+            elif not request["encoding"] and (lines := document_lines(file, name, request["seconds"] / 2)):
+                for number, line, is_hit in _with_context(lines.open(), pattern, request["context"]):
+                    mark, line = ":" if is_hit else "-", lines.label_of(number) + line
+                    _say("hit" if is_hit else "context", path, f"{name}{mark}{number}{mark}{line}")
+                if lines.document.unread:
+                    _say("skipped", path, lines.document.unread)
             elif encoding := file_encoding(file, request["encoding"]):
                 guessed = not request["encoding"] and not is_unicode(encoding.codec)
                 with as_text(file, encoding) as text:
@@ -80,6 +88,8 @@ def _grep_file(path: str, name: str, pattern: re.Pattern[str], request: Any, nam
                             guessed = False
             elif named:
                 _say("skipped", path, "binary file")
+    except DocumentError as error:
+        _say("skipped", path, f"it {error.reason}")
     except OSError as error:
         _say("skipped", path, error.strerror or "unreadable")
 

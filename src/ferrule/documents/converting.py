@@ -1,0 +1,88 @@
+"""The process that opens binary documents. An answer that is a string says why a file gives no text."""
+
+import io
+import sys
+import warnings
+import zipfile
+from contextlib import suppress
+
+from ferrule.documents.document import ENCRYPTED, Document, DocumentError
+from ferrule.documents.reader import HEAD_BYTES, OLE, ZIP
+from ferrule.text.safe import one_line
+
+MAX_MEMORY_BYTES = 3 << 30
+MAX_UNPACKED_BYTES = 1 << 30
+
+warnings.simplefilter("ignore")
+if sys.platform == "linux":
+    import resource
+
+    with suppress(ValueError):  # The limit is lower already.
+        resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+
+
+def answer(request: tuple[str, bytes]) -> object:
+    _, data = request
+    try:
+        return _with_text(_read(data))
+    except DocumentError as error:
+        return error.reason
+    except MemoryError:
+        return f"needs over {MAX_MEMORY_BYTES >> 30} GB of memory to read. Split it into smaller files."
+    except Exception as error:  # A damaged file can make a library raise nearly anything.
+        return f"is damaged ({one_line(str(error) or type(error).__name__, 120)}). Get it or save it again."
+
+
+def _with_text(document: Document) -> Document:
+    if document.unread and not any(page.text for page in document.pages):
+        raise DocumentError(f"has no text that can be read ({document.unread}). Run it through OCR first.")
+    return document
+
+
+def _read(data: bytes) -> Document:
+    if data.startswith(ZIP):
+        return _zipped(data)
+    if data.startswith(OLE):
+        return _older_office(data)
+    if b"%PDF-" in data[:HEAD_BYTES]:
+        from ferrule.documents.pdf import read_pdf
+
+        return read_pdf(data)
+    cause = "its content is not what its name says" if data else "it has 0 bytes"
+    raise DocumentError(f"is damaged: {cause}. Get it or save it again.")
+
+
+def _zipped(data: bytes) -> Document:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise DocumentError(
+                f"unpacks to over {MAX_UNPACKED_BYTES >> 30} GB. Split it into smaller files."
+            )
+        folders = {name.partition("/")[0] for name in archive.namelist()}
+        is_ods = "mimetype" in folders and archive.read("mimetype").endswith(b".spreadsheet")
+        if "word" in folders:
+            from ferrule.documents.word import read_word
+
+            return read_word(archive)
+    if "ppt" in folders:
+        from ferrule.documents.slides import read_slides
+
+        return read_slides(data)
+    if "xl" in folders or is_ods:
+        from ferrule.documents.sheets import read_sheets
+
+        return read_sheets(data)
+    raise DocumentError("is in a format that is not read. Save it as PDF, .docx, .pptx or .xlsx.")
+
+
+def _older_office(data: bytes) -> Document:
+    def has_stream(name: str) -> bool:
+        return f"{name}\0".encode("utf-16-le") in data
+
+    if has_stream("EncryptedPackage"):
+        raise DocumentError(ENCRYPTED)
+    if has_stream("WordDocument") or has_stream("PowerPoint Document") or not has_stream("Workbook"):
+        raise DocumentError("is in an older format that is not read. Save it as PDF, .docx, .pptx or .xlsx.")
+    from ferrule.documents.sheets import read_sheets
+
+    return read_sheets(data)
