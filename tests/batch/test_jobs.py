@@ -6,6 +6,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from ferrule import Agent, ConfigError, FerruleError, LimitReached, ModelError, SessionBusy, tool
@@ -113,6 +114,7 @@ def test_changes_are_noticed_and_only_changed_rows_are_redone(run, provider, lin
     for message, change in {
         "The prompt changed": {"prompt": "Say {{text}}"},
         "The model changed": {"agent": Agent(provider.model("another"))},
+        "The model's settings changed": {"agent": Agent(provider.model("gpt-4o-mini", temperature=1))},
         "The schema changed": {"agent": Agent(provider.model("gpt-4o-mini"), output_schema=int)},
         "instructions or tools changed": {
             "agent": Agent(provider.model("gpt-4o-mini"), instructions="Be brief.")
@@ -338,10 +340,100 @@ def test_csv_output_holds_no_formula_and_can_be_continued(run, provider):
         {"concurrency": 10**6},
         {"rate": float("nan")},
         {"limt": 1},
-        {"out": "a.xlsx"},
+        {"out": "a.xls"},
         {"out": "."},
     ],
 )
 def test_bad_options_are_refused(run, options):
     with pytest.raises(ConfigError):
         run(1, **options)
+
+
+def finished(text, reason):
+    usage = {"prompt_tokens": 10, "completion_tokens": 5}
+    return Raw({"choices": [{"message": {"content": text}, "finish_reason": reason}], "usage": usage})
+
+
+@pytest.mark.parametrize(("text", "reason"), [("It is po", "length"), ("", "length"), (" ", "stop")])
+def test_a_cut_off_or_empty_answer_fails_and_its_retry_repeats_no_call(run, provider, lines, text, reason):
+    sent = []
+
+    def send() -> str:
+        sent.append(1)
+        return "sent"
+
+    provider.script = lambda body: finished(text, reason) if len(body["messages"]) > 1 else call("send")
+    assert run(1, Agent(provider.model(max_retries=0, max_tokens=5), tools=[send])).failed == 1
+    assert lines()[0]["error"]
+    provider.script = lambda body: "whole"
+    assert run(1, Agent(provider.model(max_tokens=500), tools=[send]), retry_failed=True).completed == 1
+    assert (lines()[0]["content"], sent) == ("whole", [1])
+
+
+def test_a_trial_of_a_new_prompt_loses_no_paid_answer(run, provider, lines):
+    full = run(30)
+    before = lines()
+    trial = run(30, prompt="say {{text}}", limit=2, redo_changed=True)
+    assert (trial.completed, trial.outdated, trial.estimated_tokens) == (2, 28, full.tokens)
+    assert trial.estimated_cost == pytest.approx(full.cost)
+    assert lines()[2:] == before[2:] and lines()[0]["content"] == "SAY T1"
+    assert run(30).completed == 30
+    assert (lines(), len(provider.requests)) == (before, 32)
+    run(30, prompt="say {{text}}", redo_changed=True)
+    run(30)
+    assert (lines(), len(provider.requests)) == (before, 60)
+
+
+def test_a_redo_that_stops_at_once_loses_nothing_either(run, provider, lines):
+    run(5)
+    before, provider.script = lines(), lambda body: error(401, "bad key")
+    with pytest.raises(ModelError):
+        run(5, prompt="say {{text}}", redo_changed=True)
+    assert (run(5).completed, lines()) == (5, before)
+
+
+def test_rows_that_move_or_change_in_an_unused_column_are_not_paid_for_again(run, provider, lines, tmp_path):
+    run([{"text": text, "label": "x"} for text in "abb"], concurrency=1)
+    run([{"text": text, "label": "y"} for text in "abb"])
+    assert [line["input"]["label"] for line in lines()] == ["y"] * 3
+    run([{"text": text} for text in "cbbba"], redo_changed=True)
+    assert [(line["row"], line["content"]) for line in lines()] == list(enumerate("CBBBA", 1))
+    assert sorted(map(asked, provider.requests[3:])) == ["b", "c"]
+    assert [path.name for path in tmp_path.iterdir()] == ["out.jsonl"]
+
+
+def test_a_changed_temperature_resumes_no_old_session(run, provider, lines):
+    run(2, Agent(provider.model(temperature=0)), limit=1)
+    provider.script = ["warmer"]
+    run(2, Agent(provider.model(temperature=1)), limit=1, redo_changed=True)
+    run(2, Agent(provider.model(temperature=1.0, timeout=5)), limit=1)
+    assert [line["content"] for line in lines()] == ["warmer"]
+
+
+def test_a_line_has_the_calls_of_the_agent_and_its_delegates_in_order(run, provider, lines):
+    def look(item: str) -> str:
+        return "there"
+
+    provider.script = [[call("helper", task="go"), call("absent")], call("look", item="x"), "found", "done"]
+    run(1, Agent(provider.model(), tools=[Agent(provider.model(), name="helper", tools=[look]).as_tool()]))
+    assert [list(made.values()) for made in lines()[0]["calls"]] == [
+        ["helper", {"task": "go"}, True, False],
+        ["look", {"item": "x"}, True, False],
+        ["absent", {}, False, True],
+    ]
+    assert lines()[0]["seconds"] > 0
+
+
+def test_xlsx_output_keeps_text_as_text_and_can_be_continued(run, provider):
+    given = [{"text": text} for text in ("=1+1", "007", "#N/A", "bell\a", "x" * 40_000)]
+    run(given, out="out.xlsx", limit=2)
+    run(given, out="out.xlsx")
+    header, *cells = openpyxl.load_workbook("out.xlsx").active.iter_rows()
+    assert [cell.value for cell in header] == ["row", "text", "content", "output", "error"]
+    assert [(row[0].value, row[1].value) for row in cells[:4]] == [
+        *enumerate(["=1+1", "007", "#N/A", "bell\ufffd"], 1)
+    ]
+    assert {cell.data_type for row in cells for cell in row[1:3]} == {"s"}
+    assert "characters omitted" in cells[4][2].value
+    assert [outcome.input for outcome in read_results("out.xlsx")] == given
+    assert len(provider.requests) == 5

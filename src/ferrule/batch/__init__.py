@@ -1,16 +1,19 @@
 """One prompt over many rows, in a job that can be killed and started again; and scoring its results.
 
-`job` takes the steps in order: `output` locks the files; `plan` sets the rows from `tables` against the
+`job` takes the steps in order: `output` locks the files; `plan` sets the rows from `reading` against the
 `results` so far; `runner` runs what is left, as fast as `pace` and as far as `gate` let it.
 """
 
 from ferrule.batch.job import arun_batch, run_batch
 from ferrule.batch.options import BatchOptions, Progress
-from ferrule.batch.results import Outcome, read_results
-from ferrule.batch.scoring import Comparison, Mark, Score, compare_results, score_results
+from ferrule.batch.output import read_results
+from ferrule.batch.results import Call, Outcome
+from ferrule.batch.scoring.files import compare_results, score_results
+from ferrule.batch.scoring.tally import Comparison, Mark, Score
 
 __all__ = [
     "BatchOptions",
+    "Call",
     "Comparison",
     "Mark",
     "Outcome",

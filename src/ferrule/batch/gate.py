@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from typing import Any
 
 from ferrule.batch.options import BatchOptions
@@ -12,6 +13,7 @@ from ferrule.errors import ConfigError, FerruleError, LimitReached
 from ferrule.events import Event, Nested, Notice
 from ferrule.hooks import Hook
 from ferrule.journal.records import Compacted, ModelReplied
+from ferrule.journal.store import CHILD_MARK
 from ferrule.runtime.threads import in_thread
 
 
@@ -20,14 +22,19 @@ class Stopped(FerruleError):
 
 
 class Gate(Hook):
-    def __init__(self, output: Output, options: BatchOptions, pace: Pace) -> None:
+    def __init__(self, output: Output, options: BatchOptions, pace: Pace, *, budget_is_new: bool) -> None:
+        self._budget_is_new = budget_is_new
+        self.waited: Counter[str] = Counter()
+        """Microseconds by session. Waiting for a turn is no part of a row's own time."""
         self.output, self.pace = output, pace
         self.stopped_by: Exception | None = None
         self._max_tokens, self._max_cost = options.get("max_tokens"), options.get("max_cost")
         self._stopping = asyncio.Event()
 
     async def around_model(self, request: Any, context: Any, proceed: Any) -> Any:
+        began = time.monotonic_ns()
         await self.admit()
+        self.waited[context.session.partition(CHILD_MARK)[0]] += (time.monotonic_ns() - began) // 1000
         return await proceed(request)
 
     async def admit(self) -> None:
@@ -36,7 +43,8 @@ class Gate(Hook):
         self._check()
 
     def _check(self) -> None:
-        spent, tokens, cost = self.output.state, self._max_tokens, self._max_cost
+        spent = self.output.spent_now if self._budget_is_new else self.output.state
+        tokens, cost = self._max_tokens, self._max_cost
         if tokens and spent.tokens >= tokens:
             used = f"The batch used {spent.tokens:,} tokens of a budget of {tokens:,}."
             self.stop(LimitReached(f"{used} Raise the budget to go on.", limit="tokens"))

@@ -1,15 +1,17 @@
 """A job from start to end: claim the output, read the input, run what is left, and tidy up."""
 
 import os
-from collections.abc import Iterable, Mapping
+import sqlite3
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias, Unpack
 
 from ferrule.agent import Agent
-from ferrule.batch.columns import RowTemplate
-from ferrule.batch.options import BatchOptions, Progress, check_options
+from ferrule.batch.fingerprint import fingerprint
+from ferrule.batch.options import BatchOptions, Progress, Setup, check_options
 from ferrule.batch.output import Output, journal_path
-from ferrule.batch.plan import Plan, fingerprint
+from ferrule.batch.plan import Plan
 from ferrule.batch.reading.tables import Table
+from ferrule.batch.request import Requests
 from ferrule.batch.runner import Runner
 from ferrule.errors import ConfigError, StoreError
 from ferrule.runtime.blocking import on_callers_thread, run_blocking
@@ -26,7 +28,7 @@ async def arun_batch(
 
     A row's failure is recorded. What stops the whole job is raised, and the same call goes on from there.
     """
-    return await run_job(agent, rows, prompt, out, options)
+    return await run_job(agent, rows, prompt, out, options, Setup())
 
 
 def run_batch(
@@ -42,24 +44,26 @@ async def run_job(
     prompt: str,
     out: str | os.PathLike[str],
     options: BatchOptions,
-    origin: dict[str, Any] | None = None,
+    setup: Setup,
 ) -> Progress:
-    """`origin` tells `ferrule resume` how to build the agent for a paused row."""
     if not (isinstance(agent, Agent) and isinstance(prompt, str) and isinstance(out, str | os.PathLike)):
         raise ConfigError("Call it as run_batch(Agent(...), rows, prompt='{{text}}', out='results.jsonl').")
     check_options(options)
     output = Output(os.fspath(out))
-    plan = Plan(output, RowTemplate(prompt), fingerprint(agent, prompt), options)
+    requests = Requests(prompt, options, setup.state_for)
+    job = fingerprint(agent, [prompt, requests.columns] if requests.columns else prompt, setup.code)
+    plan = Plan(output, requests, job, options, setup)
     own_store = (
         None if agent.store.durable or options.get("temporal") else SqliteStore(journal_path(output.path))
     )
-    runner = Runner(agent.replace(store=own_store or agent.store), plan, origin)
+    runner = Runner(agent.replace(store=own_store or agent.store), plan)
 
     def prepare() -> None:
-        table = _as_rows(rows, plan)
+        _refuse_own_output(rows, output.path)
+        table = as_rows(rows, requests.template.names, options)
         output.claim()
         plan.read(table)
-        output.begin()
+        output.begin(plan.amended)
 
     def finish() -> None:
         if own_store is not None:
@@ -77,17 +81,24 @@ async def run_job(
             f"Cannot use {error.filename or output.path}: {error.strerror or error}. Check the path, "
             "its permissions and the free space, and close any program that has it open. Then start again."
         ) from error
+    except sqlite3.Error as error:
+        raise StoreError(
+            f"Cannot use the answers set aside in {output.folder}: {error}. Check the free space, "
+            "or delete replaced.db there."
+        ) from error
 
 
-def _as_rows(rows: Rows, plan: Plan) -> Iterable[Any]:
+def _refuse_own_output(rows: Rows, out: str) -> None:
+    path = os.path.expanduser(rows) if isinstance(rows, str | os.PathLike) else ""
+    if os.path.exists(path) and os.path.exists(out) and os.path.samefile(path, out):
+        raise ConfigError(f"{path} is both the input and the output. Choose another output.")
+
+
+def as_rows(rows: Rows, wanted: Collection[str], options: BatchOptions) -> Iterable[Any]:
+    """`wanted` are names that a table's header is likely to hold."""
     if isinstance(rows, str | os.PathLike):
-        path, out = os.path.expanduser(rows), plan.output.path
-        if os.path.exists(path) and os.path.exists(out) and os.path.samefile(path, out):
-            raise ConfigError(f"{path} is both the input and the output. Choose another output.")
-        note = plan.options.get("on_note") or (lambda text: None)
-        return Table(
-            path, plan.template.names, plan.options.get("sheet"), note, odd_rows=plan.options.get("odd_rows")
-        )
+        path, note = os.path.expanduser(rows), options.get("on_note") or (lambda text: None)
+        return Table(path, wanted, options.get("sheet"), note, odd_rows=options.get("odd_rows"))
     if hasattr(rows, "iterrows"):
         raise ConfigError("Give a data frame's rows as dicts: frame.to_dict('records').")
     if isinstance(rows, Mapping) or not isinstance(rows, Iterable):

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
+from ferrule.batch.results import Outcome
 from ferrule.errors import ConfigError, refuse_unknown
+from ferrule.journal.records import Pending
 from ferrule.toolkits.settings import require_positive
 
 MAX_CONCURRENCY = 1000
@@ -35,6 +37,16 @@ class Progress:
     """Those of them that have an outcome."""
     seconds: float = 0.0
     concurrency: int = 0
+    job: str = ""
+    """The fingerprint of the answers that stand."""
+    outdated: int = 0
+    """Rows beyond the limit that still have an answer from before a change. They count as remaining."""
+    new_tokens: int = 0
+    new_cost: float | None = 0.0
+    """Both are what this command spent."""
+    completed_tokens: int = 0
+    completed_cost: float | None = 0.0
+    """Both are for the answers that stand."""
 
     @property
     def remaining(self) -> int:
@@ -43,13 +55,21 @@ class Progress:
     @property
     def estimated_cost(self) -> float | None:
         """For all the rows, if the rest are like those that completed."""
-        if self.cost is None or not self.completed:
+        if self.completed_cost is None or not self.completed:
             return None
-        return self.cost * (1 + self.remaining / self.completed)
+        return self.completed_cost * self.total / self.completed
+
+    @property
+    def estimated_tokens(self) -> int | None:
+        return round(self.completed_tokens * self.total / self.completed) if self.completed else None
 
 
-def count_row(progress: Progress, status: str) -> None:
-    setattr(progress, status, getattr(progress, status) + 1)
+def count_row(progress: Progress, outcome: Outcome) -> None:
+    setattr(progress, outcome.status, getattr(progress, outcome.status) + 1)
+    if outcome.status == "completed":
+        cost, so_far = outcome.usage.get("cost", 0.0), progress.completed_cost
+        progress.completed_tokens += int(outcome.usage.get("total_tokens") or 0)
+        progress.completed_cost = None if cost is None or so_far is None else so_far + cost
 
 
 class BatchOptions(TypedDict, total=False):
@@ -67,11 +87,35 @@ class BatchOptions(TypedDict, total=False):
     """What to do with a row of totals or of units. Left out, such a row is refused."""
     expected: str | None
     """A column that must be there, as the results will be scored against it."""
+    history_column: str | None
+    user_column: str | None
+    deps_column: str | None
+    """The columns with each row's earlier turns, its user and its deps."""
     deps: Any
+    deps_for: Callable[[Any], Any] | None
+    """Builds a row's deps from its cell in `deps_column`."""
     temporal: str | None
     task_queue: str | None
     on_progress: Callable[[Progress], None] | None
     on_note: Callable[[str], None] | None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the command line and evaluations add to a job."""
+
+    origin: dict[str, Any] | None = None
+    """Tells `ferrule resume` how to build the agent for a paused row."""
+    code: Any = None
+    """More that decides the answers, for the fingerprint."""
+    state_for: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    """A row's `context.state`. It is part of the row's request."""
+    decide: Callable[[Pending, Mapping[str, Any]], Any] | None = None
+    """Answers a question of a run, given that state. None leaves the row paused."""
+    budget_is_new: bool = False
+    """The budget counts only what this command spends."""
+    columns_may_lack: bool = False
+    """The columns of the history, the user and the deps need not be there."""
 
 
 def check_options(options: Mapping[str, Any]) -> None:
@@ -83,3 +127,7 @@ def check_options(options: Mapping[str, Any]) -> None:
         raise ConfigError(f"concurrency can be {MAX_CONCURRENCY:,} at the most.")
     if options.get("odd_rows") not in (None, "skip", "keep"):
         raise ConfigError("odd_rows must be skip or keep.")
+    if options.get("deps_for") is not None and not (
+        callable(options["deps_for"]) and options.get("deps_column")
+    ):
+        raise ConfigError("deps_for is a function of a row's cell in deps_column. Give both.")

@@ -4,32 +4,32 @@ Everything here blocks, so a job calls it on worker threads.
 """
 
 import contextlib
-import hashlib
 import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
-from typing import IO
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any
 
 import msgspec
 
+from ferrule.batch.replaced import Replaced
 from ferrule.batch.results import (
     Index,
     Outcome,
     is_spreadsheet,
     lines_path,
     real_path,
-    spreadsheet,
     work_folder,
 )
+from ferrule.batch.spreadsheets import file_digest, read_spreadsheet, write_spreadsheet
 from ferrule.errors import ConfigError, SessionBusy
 from ferrule.journal.store import new_id
-from ferrule.runtime.protected import redact
 from ferrule.stores import locks
 from ferrule.usage import Usage
 
 _STATE_BYTES = 512
+_REPLACED = "replaced.db"
 _JOURNAL_FILES = ["sessions.db", "sessions.db-wal", "sessions.db-shm", "sessions.db-lock"]
 
 
@@ -40,7 +40,9 @@ class State(msgspec.Struct):
     cost: float | None = 0.0
     """Both also count rows that have no line yet. None is an unknown price."""
     sheets: list[str] = []
-    """Digests of the CSV file as we may have left it."""
+    """Digests of the spreadsheet as we may have left it."""
+    settings: str = ""
+    """The later parts of the job's first fingerprint. Sessions are named without them until they change."""
     v: int = 1
 
     def add(self, tokens: int, cost: float | None) -> None:
@@ -53,15 +55,44 @@ def journal_path(out: str) -> str:
     return os.path.join(work_folder(real_path(out)), _JOURNAL_FILES[0])
 
 
+def read_results(path: str | os.PathLike[str]) -> Iterator[Outcome]:
+    """The outcomes in a batch's output, in the order of the input, also while the batch is unfinished.
+
+    A spreadsheet that was copied or edited is read as it stands.
+    """
+    out = real_path(path)
+    try:
+        if is_spreadsheet(out) and not _is_as_written(out):
+            with tempfile.TemporaryFile() as lines:  # People sort the rows.
+                lines.writelines(msgspec.json.encode(outcome) + b"\n" for outcome in read_spreadsheet(out))
+                yield from Index(lines).scan()
+        else:
+            with open(lines_path(out), "rb") as file:
+                yield from Index(file).scan()
+    except OSError as error:
+        raise ConfigError(f"Cannot read {out}: {error.strerror}. Name the output of a batch.") from error
+
+
+def _read_state(out: str) -> State | None:
+    with contextlib.suppress(FileNotFoundError, ValueError), open(f"{work_folder(out)}/state", "rb") as file:
+        return msgspec.json.decode(file.read(), type=State)
+    return None
+
+
+def _is_as_written(out: str) -> bool:
+    state = _read_state(out)
+    return state is not None and (not os.path.getsize(out) or file_digest(out) in state.sheets)
+
+
 class Output:
     def __init__(self, path: str) -> None:
-        if path == "-" or path.lower().endswith((".xlsx", ".xls", ".parquet", ".gz")):
-            raise ConfigError(
-                f"A batch cannot write to {path}. Name a .jsonl file, or a .csv file for Excel."
-            )
+        if path == "-" or path.lower().endswith((".xls", ".xlsm", ".ods", ".parquet", ".gz")):
+            raise ConfigError(f"A batch cannot write to {path}. Name a .jsonl, .xlsx or .csv file.")
         self.path = real_path(path)
         self.folder = work_folder(self.path)
         self.state = State()
+        self.spent_now = State()
+        """By this command."""
         self.index: Index
         self._files = contextlib.ExitStack()
         self._guard = threading.Lock()
@@ -92,14 +123,14 @@ class Output:
             # Deleting or moving the output is how people start afresh.
             self._fresh = not os.path.exists(self.path)
             if self._fresh:
+                self._remove([_REPLACED])
                 self._load(os.devnull, "rb")
             else:
                 self._read_earlier()
 
     def _read_earlier(self) -> None:
         state, lines = self._inside("state"), lines_path(self.path)
-        with contextlib.suppress(FileNotFoundError, ValueError), open(state, "rb") as file:
-            self.state = msgspec.json.decode(file.read(), type=State)
+        self.state = _read_state(self.path) or self.state
         self._check_spreadsheet()
         self._load(lines if os.path.exists(lines) else os.devnull, "rb")
         only_a_torn_line = self.index.file.seek(0, os.SEEK_END) and not self.index.end
@@ -113,7 +144,7 @@ class Output:
 
     def _check_spreadsheet(self) -> None:
         present = is_spreadsheet(self.path) and os.path.exists(self.path) and os.path.getsize(self.path)
-        if present and _digest(self.path) not in self.state.sheets:
+        if present and file_digest(self.path) not in self.state.sheets:
             raise ConfigError(
                 f"{self.path} was not written by a batch, or was edited since, so it is left as it is. "
                 "Choose another output. To go on with the batch, copy the file away and leave it empty."
@@ -124,8 +155,14 @@ class Output:
         with self._unless_closed():
             return self._files.enter_context(tempfile.TemporaryFile(dir=self.folder))
 
-    def begin(self) -> None:
-        """Take out the lines that were dropped or torn, so that a row never has two."""
+    def open_replaced(self, job: str, key_of: Callable[[Mapping[str, Any]], str | None]) -> Replaced:
+        with self._unless_closed():
+            self._replaced = Replaced(self._inside(_REPLACED), job, key_of)
+            self._files.callback(self._replaced.close)
+            return self._replaced
+
+    def begin(self, amended: Index) -> None:
+        """Take out the lines that were dropped or torn, so that a row never has two, and put in the `amended`."""
         with self._unless_closed():
             if self._fresh:
                 self._remove(_JOURNAL_FILES)
@@ -135,22 +172,23 @@ class Output:
             self._state_file = self._files.enter_context(open(descriptor, "r+b", buffering=0))  # noqa: SIM115
             self._save_state()
             os.fsync(descriptor)
-            self._rewrite()
+            self._replaced.save()
+            self._rewrite(amended)
+            self._replaced.forget_taken()
             self._writing = True
 
-    def add(self, outcome: Outcome, usage: Usage) -> None:
+    def add(self, outcome: Outcome, usage: Usage) -> Outcome:
         """Not synced: after a power cut, a lost line is made again from the row's journal."""
-        line = msgspec.json.encode(msgspec.structs.replace(outcome, usage=usage.to_dict()))
+        outcome = msgspec.structs.replace(outcome, usage=usage.to_dict())
         with self._unless_closed():
-            start = self.index.file.seek(0, os.SEEK_END)
-            self.index.file.write(redact(line.decode()).encode() + b"\n")
-            self.index.file.flush()
-            self.index.put(outcome.row, start)
+            self.index.append(outcome)
+        return outcome
 
     def spend(self, usage: Usage) -> None:
         cost = usage.cost  # Outside the lock, as the price list may have to load.
         with self._unless_closed():
             self.state.add(usage.total_tokens, cost)
+            self.spent_now.add(usage.total_tokens, cost)
             self._save_state()
 
     def _save_state(self) -> None:
@@ -158,23 +196,26 @@ class Output:
         self._state_file.seek(0)
         self._state_file.write(msgspec.json.encode(self.state).ljust(_STATE_BYTES))
 
-    def _rewrite(self) -> None:
+    def _rewrite(self, amended: Index | None = None) -> None:
         """Put the lines in the order of the input."""
-        staged = self._stage(map(self.index.line, self.index.rows()))
+        sources = [self.index] if amended is None else [amended, self.index]
+        numbers = range(1, max(source.last for source in sources) + 1)
+        lines = (next((source.line(row) for source in sources if row in source), b"") for row in numbers)
+        staged = self._stage(lambda file: file.writelines(lines))
         self.index.file.close()
         _replace(staged, lines_path(self.path))
         self._load(lines_path(self.path), "r+b")
         if is_spreadsheet(self.path):
             self._check_spreadsheet()
-            staged = self._stage(spreadsheet(self.index, "\t" if self.path.lower().endswith(".tsv") else ","))
-            old = [_digest(self.path)] if os.path.exists(self.path) else []
-            self.state.sheets = [*old, _digest(staged)]
+            staged = self._stage(lambda file: write_spreadsheet(self.index, self.path, file))
+            old = [file_digest(self.path)] if os.path.exists(self.path) else []
+            self.state.sheets = [*old, file_digest(staged)]
             self._save_state()
             _replace(staged, self.path)
 
-    def _stage(self, chunks: Iterable[bytes]) -> str:
+    def _stage(self, write: Callable[[IO[bytes]], None]) -> str:
         with open(self._inside("staged"), "wb") as file:
-            file.writelines(chunks)
+            write(file)
             file.flush()
             os.fsync(file.fileno())
         return file.name
@@ -206,8 +247,3 @@ def _replace(staged: str, path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         shutil.copymode(path, staged)
     os.replace(staged, path)
-
-
-def _digest(path: str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

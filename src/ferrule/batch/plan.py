@@ -1,134 +1,169 @@
 """What happens before any model call: the whole input is read, checked, and set against earlier results."""
 
-import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import msgspec
+from msgspec.structs import replace
 
-from ferrule.agent import Agent
-from ferrule.agent.output import OutputSchema
-from ferrule.batch.columns import RowTemplate, find_column, require_column
-from ferrule.batch.options import BatchOptions, Progress, count_row
+from ferrule.batch.columns import find_column, require_column
+from ferrule.batch.fingerprint import split_job, what_changed
+from ferrule.batch.options import BatchOptions, Progress, Setup, count_row
 from ferrule.batch.output import Output, State
-from ferrule.batch.results import MAX_ROWS, Outcome
+from ferrule.batch.request import Requests
+from ferrule.batch.results import MAX_ROWS, Index, Outcome
+from ferrule.batch.spreadsheets import MAX_XLSX_ROWS
 from ferrule.errors import ConfigError
-from ferrule.models import Local
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import storable
 from ferrule.text.values import to_text
 
 MAX_COLUMNS = 20_000
 
-_PARTS = ("prompt", "model", "schema", "agent's instructions or tools")
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, default=repr).encode()).hexdigest()[:8]
-
-
-def fingerprint(agent: Agent, prompt: str) -> str:
-    """What decides the answers. Limits, keys and addresses are left out, as people change them midway."""
-    settings, model = agent.settings, agent.model
-    schema, instructions = settings["output_schema"], settings["instructions"]
-    # The embedded model's id changes when it is loaded.
-    name = model.requested_id if isinstance(model, Local) else getattr(model, "id", "")
-    parts = (
-        prompt,
-        [type(model).__name__, name],
-        None if schema is None else OutputSchema(schema).schema,
-        [
-            sorted(instructions) if isinstance(instructions, set) else instructions,
-            settings["rulesets"],
-            settings["markdown"],
-            sorted(tool.name for tool in agent.tools),
-        ],
-    )
-    return ".".join(map(digest, parts))
-
 
 class Plan:
     """What a job is to do. `job` is its fingerprint."""
 
-    def __init__(self, output: Output, template: RowTemplate, job: str, options: BatchOptions) -> None:
-        self.output, self.template, self.job, self.options = output, template, job, options
-        self.progress = Progress()
+    def __init__(
+        self, output: Output, requests: Requests, job: str, options: BatchOptions, setup: Setup
+    ) -> None:
+        self.output, self.requests, self.job, self.options, self.setup = output, requests, job, options, setup
+        self.progress = Progress(job=job)
         self.queue: IO[bytes]
-        """The rows to run, with their numbers. In a file, memory stays flat and the input is read only once."""
+        """The rows to run, each with its number and any session that it has.
+
+        In a file, memory stays flat and the input is read only once.
+        """
+        self.amended: Index
+        """Lines that take the place of those in the output."""
         self._limit = options.get("limit") or MAX_ROWS
         self._spent = State()
         """By the rows that have a line."""
 
     def read(self, rows: Iterable[Any]) -> None:
-        index, template, progress = self.output.index, self.template, self.progress
-        self.queue = self.output.scratch_file()
-        expected = self.options.get("expected")
+        output, progress = self.output, self.progress
+        self.queue, self.amended = output.scratch_file(), Index(output.scratch_file())
+        self._replaced = output.open_replaced(self.job, self.requests.key)
+        unanswered = output.scratch_file()
+        for number, row in self._checked(rows):
+            progress.total = number
+            if not self._settle_with_own_line(number, row):
+                unanswered.write(msgspec.json.encode((number, row)) + b"\n")
+        for number in output.index.rows():
+            if number > progress.total:
+                self._set_aside(self._line(number), f"The input no longer has a row {number}")
+        # Only now is it known which answers belong to rows that have moved.
+        unanswered.seek(0)
+        for line in unanswered:
+            number, row = msgspec.json.decode(line)
+            if earlier := self._replaced.take(row):
+                self._settle(number, row, earlier, amend=True)
+            else:
+                self._enqueue(number, row, None)
+        self.queue.seek(0)
+        output.state.settings = output.state.settings or split_job(self.job)[1]
+        if self._spent.tokens > output.state.tokens:  # A job that once completed has only its lines.
+            output.state.tokens, output.state.cost = self._spent.tokens, self._spent.cost
+
+    def _checked(self, rows: Iterable[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The rows with their numbers. What is wrong with the input as a whole is raised at its end."""
+        template, expected = self.requests.template, self.options.get("expected")
         columns: dict[str, None] = {}
         missing = dict.fromkeys(template.required, "The prompt")
         missing |= {expected: "The scoring"} if expected else {}
+        if not self.setup.columns_may_lack:
+            missing |= {column: option for option, column in self.requests.columns.items()}
         problem: ConfigError | None = None
-        fillable = False
+        number, is_askable = 0, False
         for number, given in enumerate(rows, 1):
-            row = _plain(number, given)
-            progress.total = number
+            row = plain_row(number, given)
             if missing and len(columns) < MAX_COLUMNS:
                 columns.update(dict.fromkeys(row))
                 missing = {name: user for name, user in missing.items() if find_column(name, row) is None}
-            if not fillable:
+            if not is_askable:
                 try:
-                    fillable = bool(template.fill(row))
+                    is_askable = bool(self.requests.of(row).messages())
                 except ConfigError as error:
                     problem = problem or error
-            if not self._stands(number, row) and number <= self._limit:
-                self.queue.write(msgspec.json.encode((number, row)) + b"\n")
-                progress.planned += 1
-        if not progress.total:
+            yield number, row
+        if not number:
             raise ConfigError("The input has no rows. A table needs a header and at least one row under it.")
+        if number > MAX_XLSX_ROWS and self.output.path.lower().endswith(".xlsx"):
+            raise ConfigError(
+                f"A sheet holds at most {MAX_XLSX_ROWS:,} rows. Write to a .csv or .jsonl file."
+            )
         for name, user in missing.items():
             require_column(name, columns, user)
-        if problem and not fillable:
+        if problem and not is_askable:
             raise problem
-        for number in index.rows():
-            if number > progress.total:
-                self._changed(index[number], f"The input no longer has a row {number}")
-        self.queue.seek(0)
-        state = self.output.state
-        if self._spent.tokens > state.tokens:  # A job that once completed has only its lines.
-            state.tokens, state.cost = self._spent.tokens, self._spent.cost
 
-    def _stands(self, number: int, row: dict[str, Any]) -> bool:
-        """Whether the row has an outcome that still counts. One that does not is dropped."""
+    def _line(self, number: int) -> Outcome:
+        """Version 0.1.0 did not note the model's settings, so they are taken to be today's."""
+        old = self.output.index[number]
+        first, rest = split_job(old.job)
+        if not rest:
+            old = replace(old, job=f"{first}.{split_job(self.job)[1]}")
+            self.amended.append(old)
+        return old
+
+    def _settle_with_own_line(self, number: int, row: dict[str, Any]) -> bool:
+        """False if the row has no line, or one that no longer fits."""
         if number not in self.output.index:
             return False
-        old = self.output.index[number]
+        old, key = self._line(number), self.requests.key
         self._spent.add(int(old.usage.get("total_tokens") or 0), old.usage.get("cost", 0.0))
-        if old.job != self.job:
-            pairs = zip(_PARTS, old.job.split("."), self.job.split("."), strict=False)
-            names = " and the ".join(name for name, then, now in pairs if then != now)
-            self._changed(old, f"The {names or 'job'} changed since row {number} was answered")
-        elif old.input != row:
+        if old.job == self.job and (old.input == row or key(old.input) == key(row) is not None):
+            self._settle(number, row, old, amend=old.input != row)
+        elif old.job == self.job:
             column = next(key for key in [*row, *old.input] if row.get(key, ...) != old.input.get(key, ...))
-            self._changed(old, f"The input changed since row {number} was answered, first in {column!r}")
-        elif number <= self._limit and (
+            self._set_aside(old, f"The input changed since row {number} was answered, first in {column!r}")
+            return False
+        elif earlier := self._replaced.take(row):  # A change was undone, which costs nothing.
+            self._set_aside(old, None)
+            self._settle(number, row, earlier, amend=True)
+        elif number > self._limit:
+            self.progress.outdated += 1
+        else:
+            self._set_aside(
+                old, f"The {what_changed(old.job, self.job)} changed since row {number} was answered"
+            )
+            return False
+        return True
+
+    def _settle(self, number: int, row: dict[str, Any], old: Outcome, *, amend: bool) -> None:
+        """The row keeps this outcome, or goes on with its session."""
+        # Asking again about a paused row is free, and finds any decision.
+        if number <= self._limit and (
             old.status == "paused" or (old.error and self.options.get("retry_failed"))
         ):
-            self.output.index.drop(number)  # Asking again about a paused row is free, and finds any decision.
-        else:
-            count_row(self.progress, old.status)
-            return True
-        return False
+            self._drop(number)
+            return self._enqueue(number, row, old.session)
+        if amend:
+            self.amended.append(replace(old, row=number, input=row))
+        return count_row(self.progress, old)
 
-    def _changed(self, old: Outcome, what: str) -> None:
-        if old.status != "failed" and not self.options.get("redo_changed"):
+    def _enqueue(self, number: int, row: dict[str, Any], session: str | None) -> None:
+        if number <= self._limit:
+            self.queue.write(msgspec.json.encode((number, row, session)) + b"\n")
+            self.progress.planned += 1
+
+    def _set_aside(self, old: Outcome, change: str | None) -> None:
+        if change and old.status != "failed" and not self.options.get("redo_changed"):
             raise ConfigError(
-                f"{what}. Undo the change, choose another output, or add --redo-changed "
-                "to discard the answers that no longer fit and pay for those rows again."
+                f"{change}. Undo the change, choose another output, or add --redo-changed "
+                "to set aside the answers that no longer fit and pay for those rows again."
             )
-        self.output.index.drop(old.row)
+        if old.status != "failed" or old.usage.get("total_tokens"):
+            self._replaced.keep(old)
+        self._drop(old.row)
+
+    def _drop(self, number: int) -> None:
+        self.output.index.drop(number)
+        self.amended.drop(number)
 
 
-def _plain(number: int, row: Any) -> dict[str, Any]:
+def plain_row(number: int, row: Any) -> dict[str, Any]:
     """The row as it will read when it comes back from the results."""
     if number > MAX_ROWS:
         raise ConfigError(f"A batch takes at most {MAX_ROWS:,} rows. Split the input.")

@@ -1,9 +1,6 @@
 """The results file, a public format: see docs/batch.md before changing it. It is also the record of what is done."""
 
-import csv
-import io
 import os
-import re
 from array import array
 from collections.abc import Iterator
 from typing import IO, Any, Literal
@@ -11,14 +8,23 @@ from typing import IO, Any, Literal
 import msgspec
 
 from ferrule.errors import ConfigError
-from ferrule.text.values import to_text
+from ferrule.runtime.protected import redact
 
 FORMAT_VERSION = 1
 MAX_ROWS = 10_000_000
 
-_BOM = b"\xef\xbb\xbf"
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r"-\d+(\.\d+)?")
+CUT_OFF = "The answer was cut off at the model's output limit. Raise the model's max_tokens."
+EMPTY = "The answer is empty."
+
+
+class Call(msgspec.Struct, frozen=True):
+    """A tool call of the row's agent, or of an agent that worked for it."""
+
+    name: str
+    args: dict[str, Any]
+    ran: bool = False
+    """False where it was refused, is waiting, or was answered by a hook."""
+    failed: bool = False
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -36,8 +42,23 @@ class Outcome(msgspec.Struct, frozen=True):
     usage: dict[str, int | float | None] = {}
     session: str | None = None
     job: str = ""
-    """Digests of the prompt, the model, the schema and the agent, joined by dots."""
+    """Digests of what decided the answer, joined by dots."""
+    seconds: float | None = None
+    calls: list[Call] = []
     v: int = FORMAT_VERSION
+
+    @property
+    def answer(self) -> Any:
+        """The value under a schema, else the text."""
+        return self.content if self.output is None else self.output
+
+
+def judged(outcome: Outcome) -> Outcome:
+    """A run can complete with an answer that is none."""
+    is_empty = outcome.output is None and not (outcome.content or "").strip()
+    if outcome.status != "completed" or not (outcome.truncated or is_empty):
+        return outcome
+    return msgspec.structs.replace(outcome, status="failed", error=CUT_OFF if outcome.truncated else EMPTY)
 
 
 class Index:
@@ -73,6 +94,17 @@ class Index:
         self._starts.extend([-1] * (row - len(self._starts)))
         self._starts[row - 1] = start
 
+    def append(self, outcome: Outcome) -> None:
+        start = self.file.seek(0, os.SEEK_END)
+        self.file.write(redact(msgspec.json.encode(outcome).decode()).encode() + b"\n")
+        self.file.flush()
+        self.put(outcome.row, start)
+
+    @property
+    def last(self) -> int:
+        """No row has a higher number."""
+        return len(self._starts)
+
     def drop(self, row: int) -> None:
         self.put(row, -1)
 
@@ -97,7 +129,7 @@ def _decode(line: bytes) -> Outcome:
     outcome = msgspec.json.decode(line.decode("utf-8-sig"), type=Outcome)
     if not 1 <= outcome.row <= MAX_ROWS:
         raise ValueError("no row has this number")
-    return outcome
+    return judged(outcome)
 
 
 def real_path(out: str | os.PathLike[str]) -> str:
@@ -109,50 +141,9 @@ def work_folder(out: str) -> str:
 
 
 def is_spreadsheet(out: str) -> bool:
-    return out.lower().endswith((".csv", ".tsv"))
+    return out.lower().endswith((".csv", ".tsv", ".xlsx"))
 
 
 def lines_path(out: str) -> str:
-    """A CSV file cannot be read back without loss, so it is made from JSON Lines that are kept beside it."""
+    """A spreadsheet cannot be read back without loss, so it is made from JSON Lines that are kept beside it."""
     return f"{work_folder(out)}/results.jsonl" if is_spreadsheet(out) else out
-
-
-def read_results(path: str | os.PathLike[str]) -> Iterator[Outcome]:
-    """The outcomes in a batch's output, in the order of the input, also while the batch is unfinished."""
-    source = lines_path(real_path(path))
-    try:
-        with open(source, "rb") as file:
-            yield from Index(file).scan()
-    except OSError as error:
-        raise ConfigError(f"Cannot read {source}: {error.strerror}. Name the output of a batch.") from error
-
-
-def spreadsheet(index: Index, separator: str) -> Iterator[bytes]:
-    """The outcomes as CSV, with a column for each field of a structured answer."""
-    inputs: dict[str, None] = {}
-    fields: dict[str, None] = {}
-    for outcome in index:
-        inputs.update(dict.fromkeys(outcome.input))
-        fields.update(dict.fromkeys(_fields(outcome)))
-    own = ["content", "output", *(f"output.{name}" for name in fields), "error"]
-
-    def line(cells: list[Any]) -> bytes:
-        text = io.StringIO()
-        csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL).writerow(map(_inert, cells))
-        return text.getvalue().encode()
-
-    # Without the byte order mark, Excel reads the file in the machine's code page.
-    yield _BOM + line(["row", *(f"input.{n}" if n in ("row", *own) else n for n in inputs), *own])
-    for outcome in index:
-        given = map(outcome.input.get, inputs)
-        parts = map(_fields(outcome).get, fields)
-        yield line([outcome.row, *given, outcome.content, outcome.output, *parts, outcome.error])
-
-
-def _fields(outcome: Outcome) -> dict[str, Any]:
-    return outcome.output if isinstance(outcome.output, dict) else {}
-
-
-def _inert(value: Any) -> str:
-    text = to_text(value)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

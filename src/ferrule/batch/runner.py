@@ -6,7 +6,7 @@ import itertools
 import random
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -16,14 +16,18 @@ from pydantic_core import to_jsonable_python
 from ferrule.agent import Agent
 from ferrule.agent.config import RunSpec
 from ferrule.agent.result import RunResult
+from ferrule.batch.fingerprint import digest, split_job
 from ferrule.batch.gate import Gate, Meter, Stopped
 from ferrule.batch.options import Progress, count_row
 from ferrule.batch.pace import Pace
-from ferrule.batch.plan import Plan, digest
-from ferrule.batch.results import Outcome
+from ferrule.batch.plan import Plan
+from ferrule.batch.results import Outcome, judged
+from ferrule.batch.trace import calls_of, seconds_of
 from ferrule.errors import ConfigError, ContextOverflow, FerruleError, ModelError, StoreError
 from ferrule.events import Emit
+from ferrule.journal.records import AnyRecord, ModelReplied
 from ferrule.journal.state import State
+from ferrule.journal.store import live_records
 from ferrule.models import Local
 from ferrule.runtime.threads import in_thread
 from ferrule.text.safe import storable
@@ -36,14 +40,14 @@ WORKER_ATTEMPTS = 5
 
 
 class Runner:
-    def __init__(self, agent: Agent, plan: Plan, origin: dict[str, Any] | None) -> None:
-        self._agent, self._plan, self._origin = agent, plan, origin
+    def __init__(self, agent: Agent, plan: Plan) -> None:
+        self._agent, self._plan = agent, plan
         self._output, self._options, self._progress = plan.output, plan.options, plan.progress
         address = plan.options.get("temporal")
         # The embedded model answers one request at a time, so more rows would only wait there.
         usual = 1 if isinstance(agent.model, Local) and not address else DEFAULT_CONCURRENCY
         self._pace = Pace(plan.options.get("concurrency") or usual, plan.options.get("rate"))
-        self._gate = Gate(plan.output, plan.options, self._pace)
+        self._gate = Gate(plan.output, plan.options, self._pace, budget_is_new=plan.setup.budget_is_new)
         if address:
             self._advance = _on_workers(agent, address, plan.options.get("task_queue"))
         else:
@@ -80,15 +84,27 @@ class Runner:
                 return
             await self._run_row(*msgspec.json.decode(self._ready.popleft()))
 
-    async def _run_row(self, number: int, row: dict[str, Any]) -> None:
-        session = f"batch-{self._output.state.id}-{number}-{digest([self._plan.job, sorted(row.items())])}"
+    def _new_session(self, number: int, row: dict[str, Any]) -> str:
+        state, job = self._output.state, self._plan.job
+        first, rest = split_job(job)
+        return f"batch-{state.id}-{number}-{digest([first if rest == state.settings else job, sorted(row.items())])}"
+
+    async def _spec(self, row: dict[str, Any], session: str) -> RunSpec:
+        request = self._plan.requests.of(row)
+        given: dict[str, Any] = {"user": request.user, "state": request.state or None}
+        deps = await self._plan.requests.deps(request, self._agent)
+        options = {name: value for name, value in given.items() if value is not None}
+        spec = self._agent.start_spec(request.messages(), session, deps=deps, **options)
+        spec.run_id, spec.origin = session, self._plan.setup.origin
+        return spec
+
+    async def _run_row(self, number: int, row: dict[str, Any], session: str | None) -> None:
+        session = session or self._new_session(number, row)
         blank = Outcome(number, row, None, None, None, "failed", session=session, job=self._plan.job)
         try:
-            prompt = self._plan.template.fill(row)
-            spec = self._agent.start_spec(prompt, session, deps=self._options.get("deps"))
+            spec = await self._spec(row, session)
         except ConfigError as error:
-            return await self._record(replace(blank, error=str(error), session=None), NO_USAGE)
-        spec.run_id, spec.origin = session, self._origin
+            return await self._record(replace(blank, error=storable(str(error)), session=None), NO_USAGE)
         completed_before = self._progress.completed
         for tries in itertools.count():
             async with self._pace.slot():
@@ -116,15 +132,26 @@ class Runner:
         meter = Meter(self._gate)
         try:
             result = await self._advance(spec, meter)
-            is_old_refusal = result.refused and not (meter.replied or result.tool_calls)  # From the journal.
-            if is_old_refusal and self._options.get("retry_failed"):
-                await self._agent.sessions.arewind(spec.session or "", files=False)
+            if self._options.get("retry_failed") and not meter.replied and _is_no_answer(result):
+                await self._take_back_answer(spec.session or "")
                 result = await self._advance(spec, meter)
         except ModelError as error:
             if error.status == 429:
                 self._pace.slow_down(meter.sent)
             raise
         return result
+
+    async def _take_back_answer(self, session: str) -> None:
+        """Only the last reply, so that no tool call is repeated."""
+        records = live_records(await self._agent.store.read(session))
+        replies = [position for position, record in records if isinstance(record, ModelReplied)]
+        await self._agent.sessions.arewind(session, max(replies, default=None), files=False)
+
+    async def _traced(self, outcome: Outcome, records: Sequence[AnyRecord]) -> Outcome:
+        session = outcome.session or ""
+        seconds = max(seconds_of(records) - self._gate.waited.pop(session, 0) / 1e6, 0)
+        calls = await calls_of(self._agent.store, session, records)
+        return replace(outcome, seconds=round(seconds, 3), calls=calls)
 
     async def _answered(self, blank: Outcome, result: RunResult) -> None:
         self._failures_in_a_row, self._pace.cautious = 0, False
@@ -137,17 +164,17 @@ class Runner:
             status, error = "failed", "The model refused to answer."
         answer = {"content": result.content, "output": to_jsonable_python(result.output, fallback=repr)}
         outcome = replace(blank, **answer, error=error, status=status, truncated=result.truncated)
-        await self._record(outcome, result.usage)
+        records = await self._agent.store.read(blank.session or "")
+        await self._record(await self._traced(judged(outcome), records), result.usage)
         await self._record_doubtful()
 
     async def _failed(self, blank: Outcome, error: Exception) -> None:
-        state = State()
-        state.load(await self._agent.store.read(blank.session or ""))
+        state, records = State(), await self._agent.store.read(blank.session or "")
+        state.load(records)
         text = str(error) if isinstance(error, FerruleError) else f"{type(error).__name__}: {error}"
         last_try = getattr(getattr(error, "reply", None), "content", None)
-        outcome = replace(blank, content=last_try, error=storable(text))
-        # Any other kind of error is as much the row's own as a bad request is.
-        status = error.status if isinstance(error, ModelError) and type(error) is not ContextOverflow else 400
+        outcome = await self._traced(replace(blank, content=last_try, error=storable(text)), records)
+        status = _status(error)
         if status in (None, 502, 503, 504, 529):
             self._doubtful.append((outcome, state.usage, error))
         else:
@@ -165,8 +192,7 @@ class Runner:
             await self._record(*self._doubtful.pop()[:2])
 
     async def _record(self, outcome: Outcome, usage: Usage) -> None:
-        await in_thread(self._output.add, outcome, usage)
-        count_row(self._progress, outcome.status)
+        count_row(self._progress, await in_thread(self._output.add, outcome, usage))
         self._progress.finished += 1
         self._report()
 
@@ -175,6 +201,8 @@ class Runner:
             self._progress,
             tokens=self._output.state.tokens,
             cost=self._output.state.cost,
+            new_tokens=self._output.spent_now.tokens,
+            new_cost=self._output.spent_now.cost,
             seconds=time.monotonic() - self._began,
             concurrency=self._pace.concurrency,
         )
@@ -192,6 +220,19 @@ def _on_workers(
 
     shared(agent.store)
     return Remote(agent, address, task_queue=queue or TASK_QUEUE, attempts=WORKER_ATTEMPTS).advance
+
+
+def _is_no_answer(result: RunResult) -> bool:
+    is_empty = result.output is None and not result.content.strip()
+    return result.status == "completed" and (result.refused or result.truncated or is_empty)
+
+
+def _status(error: Exception) -> int | None:
+    """None is a lost connection. An empty reply, or an error of another kind, is the row's own as a bad request is."""
+    if not isinstance(error, ModelError) or type(error) is ContextOverflow:
+        return 400
+    # The text is all that an error keeps on its way back from a worker.
+    return error.status or (None if error.retryable and "empty repl" not in str(error) else 400)
 
 
 def _fails_every_row(error: Exception) -> bool:

@@ -6,9 +6,12 @@ from typing import IO, Any, cast
 
 import click
 
-from ferrule.batch import BatchOptions, score_results
+from ferrule.batch import BatchOptions, read_results
 from ferrule.batch.job import run_job
+from ferrule.batch.options import Setup
 from ferrule.batch.output import journal_path
+from ferrule.batch.scoring.files import score_outcomes
+from ferrule.batch.scoring.wording import below_threshold
 from ferrule.cli import EXIT_PAUSED
 from ferrule.cli.batch import scores
 from ferrule.cli.batch.progress import Display, summarise
@@ -40,14 +43,21 @@ class _Batch(click.Command):
 @click.argument("file")
 @click.option("--prompt", metavar="TEXT", help="With {{column}} where a row's cell goes.")
 @click.option("--prompt-file", type=click.File("rb"), help="A file that holds the prompt.")
-@click.option("-o", "--out", metavar="FILE", required=True, help="JSON Lines; or CSV, if it ends in .csv.")
+@click.option(
+    "-o", "--out", metavar="FILE", required=True, help="JSON Lines, unless it ends in .xlsx, .csv or .tsv."
+)
 @click.option("--sheet", metavar="NAME", help="The sheet of an xlsx file.")
 @click.option("--odd-rows", type=click.Choice(["skip", "keep"]), help="For rows of totals or of units.")
+@click.option("--history-column", metavar="NAME", help="The column with each row's earlier turns, as JSON.")
+@click.option("--user-column", metavar="NAME", help="The column with each row's user.")
+@click.option("--deps-column", metavar="NAME", help="The column with each row's deps, as JSON.")
 @click.option("--limit", type=int, metavar="N", help="A trial: only the first N rows, with an estimate.")
 @click.option("--concurrency", type=int, metavar="N", help="Rows at once. [default: 8; embedded model: 1]")
 @click.option("--rate", type=float, metavar="N", help="The most requests a minute.")
 @click.option("--retry-failed", is_flag=True, help="Run the failed rows again.")
-@click.option("--redo-changed", is_flag=True, help="Discard answers whose row, prompt or agent has changed.")
+@click.option(
+    "--redo-changed", is_flag=True, help="Run again the rows whose input, prompt or agent has changed."
+)
 @agent_options
 @click.option(
     "--store", metavar="PATH", help="Where the rows' sessions are kept. [default: beside the output]"
@@ -63,10 +73,11 @@ def command(
     store: str | None,
     scorer: str | None,
     field: str | None,
+    threshold: float | None,
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Answer a prompt for each row of FILE: CSV, TSV, JSON Lines or xlsx.
+    """Answer a prompt for each row of FILE: CSV, TSV, xlsx, JSON, JSON Lines or a folder of documents.
 
     The same command again goes on where it stopped, even after a kill.
 
@@ -77,14 +88,15 @@ def command(
 
     \b
     Exit codes: 0 done, 1 stopped by an error, 2 a mistake in the command or the input,
-    3 rows wait for a decision, 4 the budget is spent, 5 rows failed, 130 interrupted.
+    3 rows wait for a decision, 4 the budget is spent, 5 rows failed, 6 the score is under
+    the threshold, 130 interrupted.
     """
     prompt = _read_prompt(prompt, prompt_file)
     options = cast(
         BatchOptions, {key: given.pop(key) for key in BatchOptions.__optional_keys__ & given.keys()}
     )
     expected = options["expected"]
-    against = scores.read_scorer(expected, scorer) if expected or scorer or field else None
+    against = scores.read_scorer(expected, scorer) if expected or scorer or field or threshold else None
     flags = AgentFlags(**given)
     flags = flags if flags.agent or flags.tools else replace(flags, tools="none")
     agent = flags.build(store or (None if options["temporal"] else ":memory:"))
@@ -95,18 +107,22 @@ def command(
     display = Display()
     options["on_progress"], options["on_note"] = display.update, remark
     try:
-        progress = run_blocking(run_job(agent, file, prompt, out, options, flags.origin(attended=False)))
+        progress = run_blocking(
+            run_job(agent, file, prompt, out, options, Setup(flags.origin(attended=False)))
+        )
     finally:
         display.close()
         if display.latest:
             kept_in = store if agent.store.durable else journal_path(out)
             summarise(display.latest, out, lambda session: resume_command(session, agent, kept_in))
-    score = score_results(out, against, field=field) if against else None
+    current = (outcome for outcome in read_results(out) if outcome.job == progress.job)
+    score = run_blocking(score_outcomes(current, out, against, field)) if against else None
     if as_json:
         more = {"remaining": progress.remaining, "estimated_cost": progress.estimated_cost}
-        print_json(asdict(progress) | more | {"score": score and scores.score_dict(score)})
+        print_json(asdict(progress) | more | {"score": score and score.to_dict()})
     elif score:
-        scores.print_score(score)
+        scores.print_score(out, score)
+    scores.exit_on(below_threshold(out, score, threshold) if score else [])
     sys.exit(EXIT_ROWS_FAILED if progress.failed else EXIT_PAUSED if progress.paused else 0)
 
 

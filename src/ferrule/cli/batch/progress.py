@@ -11,6 +11,7 @@ from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from ferrule.batch import Progress, read_results
+from ferrule.batch.scoring.wording import dollars
 from ferrule.cli.printing import counted, remark
 from ferrule.text.safe import one_line
 
@@ -37,7 +38,7 @@ class Display:
         if speed:
             parts += [
                 f"{speed:.1f} rows/s" if speed >= 1 else f"{speed * 60:.1f} rows/min",
-                counted(now.tokens, "token") if now.cost is None else _dollars(now.cost),
+                counted(now.tokens, "token") if now.cost is None else dollars(now.cost),
                 f"{timedelta(seconds=round((goal - done) / speed))} left",
             ]
         self._most = max(self._most, now.concurrency)
@@ -59,16 +60,19 @@ def summarise(end: Progress, out: str, resume: Callable[[str | None], str]) -> N
     """`resume` gives the command that goes on with a row's session."""
     counts = {"failed": end.failed, "paused": end.paused, "not run": end.remaining}
     others = "".join(f", {count:,} {name}" for name, count in counts.items() if count)
-    price = "price unknown" if end.cost is None else _dollars(end.cost)
+    price = dollars(end.cost)
     remark(
         f"{out}: {end.completed:,} of {counted(end.total, 'row')} completed{others}. {end.tokens:,} tokens, {price}."
     )
+    if end.outdated:
+        remark(
+            f"{counted(end.outdated, 'row')} beyond --limit still have their answers from before the change."
+        )
     if end.remaining and end.completed:
-        tokens = round(end.tokens * (1 + end.remaining / end.completed))
-        cost = "" if end.estimated_cost is None else f" and {_dollars(end.estimated_cost)}"
+        cost = "" if end.estimated_cost is None else f" and {dollars(end.estimated_cost)}"
         left = timedelta(seconds=round(end.seconds / (end.finished or 1) * end.remaining))
         time_left = f" The rest would take about {left}." if end.finished else ""
-        remark(f"Estimate for all the rows: {tokens:,} tokens{cost}.{time_left}")
+        remark(f"Estimate for all the rows: {end.estimated_tokens:,} tokens{cost}.{time_left}")
     for status, count in (("failed", end.failed), ("paused", end.paused)):
         for outcome in islice((o for o in read_results(out) if o.status == status), min(count, 3)):
             remark(f"Row {outcome.row}: {one_line(outcome.error or '', 300)}")
@@ -79,7 +83,3 @@ def summarise(end: Progress, out: str, resume: Callable[[str | None], str]) -> N
     if end.remaining or end.paused:
         trial = end.remaining and end.finished == end.planned
         remark(f"To go on, run the same command {'without --limit' if trial else 'again'}.")
-
-
-def _dollars(cost: float) -> str:
-    return "under $0.0001" if 0 < cost < 0.0001 else f"${cost:,.{4 if 0 < cost < 1 else 2}f}"

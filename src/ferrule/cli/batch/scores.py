@@ -1,25 +1,41 @@
 """`ferrule batch score` and `ferrule batch compare`."""
 
-from dataclasses import asdict
+import sys
 from typing import Any
 
 import click
 
 from ferrule.agentfile import load_module
 from ferrule.batch import Mark, Score, compare_results, score_results
-from ferrule.batch.scoring import Scorer
+from ferrule.batch.scoring import wording
+from ferrule.batch.scoring.checks import Scorer
+from ferrule.batch.scoring.tally import read_share
 from ferrule.cli.options import json_option, together
-from ferrule.cli.printing import counted, print_json, print_table
+from ferrule.cli.printing import counted, print_json, print_table, remark
 from ferrule.errors import ConfigError
 from ferrule.text.safe import one_line
 from ferrule.text.values import to_text
 
+EXIT_BELOW_THRESHOLD = 6
+
 _SHOWN = 10
 
+
+def _share(context: click.Context, option: click.Parameter, value: Any) -> float | None:
+    return read_share(value, option.opts[0])
+
+
+threshold_option = click.option(
+    "--threshold", metavar="SHARE", callback=_share, help="Exit with 6 under this score, such as 90%."
+)
+max_drop_option = click.option(
+    "--max-drop", metavar="SHARE", callback=_share, help="Exit with 6 if the score fell by more, such as 2%."
+)
 scoring_options = together(
     click.option("--expected", metavar="COLUMN", help="Score the answers against this column."),
     click.option("--field", metavar="NAME", help="The part of a structured answer to score."),
     click.option("--scorer", metavar="MODULE:NAME", help="Score with this function of an outcome."),
+    threshold_option,
     json_option("one JSON object"),
 )
 
@@ -36,28 +52,51 @@ def read_scorer(expected: str | None, scorer: str | None) -> str | Scorer:
     return function
 
 
-def score_dict(score: Score) -> dict[str, Any]:
-    return {"score": score.score, **asdict(score), "failures": [mark._asdict() for mark in score.failures]}
+def exit_on(shortfalls: list[str]) -> None:
+    for shortfall in shortfalls:
+        remark(shortfall)
+    if shortfalls:
+        sys.exit(EXIT_BELOW_THRESHOLD)
 
 
 def _score_line(score: Score) -> str:
     errors = f", {score.errors:,} had no answer" if score.errors else ""
-    return f"{score.score:.1%} ({score.passed:,} of {counted(score.rows, 'row')} passed{errors})"
+    passed = f"{score.passed:,} of {counted(score.rows, 'row')} passed{errors}"
+    return f"{wording.percent(score.score)} ({passed}), 95% interval {wording.interval_text(score)}"
+
+
+def _warn(name: str, score: Score) -> None:
+    if score.left_out:
+        remark(f"{name}: {counted(score.left_out, 'row')} without a label left out.")
+    if len(score.jobs) > 1:
+        counts = " and ".join(f"{count:,}" for count in score.jobs.values())
+        remark(
+            f"{name} mixes answers from before and after a change ({counts} rows). Finish the batch first."
+        )
 
 
 def _answer(mark: Mark) -> str:
     return one_line(f"(error) {mark.error}" if mark.error else to_text(mark.answer), 40)
 
 
+def _print_section(rows: list[list[str]]) -> None:
+    if len(rows) > 1:
+        click.echo()
+        print_table(rows)
+
+
 def _print_rows(header: list[str], rows: list[list[str]], total: int) -> None:
-    if rows:
-        print_table([header, *rows])
+    _print_section([header, *rows])
     if total > len(rows):
         click.echo(f"And {total - len(rows):,} more, which --json lists.")
 
 
-def print_score(score: Score) -> None:
+def print_score(name: str, score: Score) -> None:
+    _warn(name, score)
     click.echo(f"Score: {_score_line(score)}")
+    _print_section(wording.checks_table({"SCORE": score}))
+    for matrix in score.confusion.values():
+        _print_section(wording.confusion_table(matrix))
     rows = [
         [str(mark.row), f"{mark.score:g}", one_line(to_text(mark.expected), 30), _answer(mark)]
         for mark in score.failures[:_SHOWN]
@@ -69,35 +108,54 @@ def print_score(score: Score) -> None:
 @click.argument("results")
 @scoring_options
 def score_command(
-    results: str, expected: str | None, scorer: str | None, field: str | None, as_json: bool
+    results: str,
+    expected: str | None,
+    scorer: str | None,
+    field: str | None,
+    threshold: float | None,
+    as_json: bool,
 ) -> None:
-    """Score the output of a batch, and list the rows that did not pass."""
+    """Score the output of a batch, or a copy of it, and list the rows that did not pass."""
     score = score_results(results, read_scorer(expected, scorer), field=field)
     if as_json:
-        print_json(score_dict(score))
+        _warn(results, score)
+        print_json(score.to_dict())
     else:
-        print_score(score)
+        print_score(results, score)
+    exit_on(wording.below_threshold(results, score, threshold))
 
 
 @click.command("compare")
 @click.argument("before")
 @click.argument("after")
 @scoring_options
+@max_drop_option
 def compare_command(
-    before: str, after: str, expected: str | None, scorer: str | None, field: str | None, as_json: bool
+    before: str,
+    after: str,
+    expected: str | None,
+    scorer: str | None,
+    field: str | None,
+    threshold: float | None,
+    max_drop: float | None,
+    as_json: bool,
 ) -> None:
     """Score two outputs on the rows that both have, and list the rows that got worse or better."""
     both = compare_results(before, after, read_scorer(expected, scorer), field=field)
+    _warn(before, both.before)
+    _warn(after, both.after)
     if as_json:
-        changes = [{"before": old._asdict(), "after": new._asdict()} for old, new in both.changes]
-        scores = {"before": score_dict(both.before), "after": score_dict(both.after)}
-        print_json({**scores, "better": both.better, "worse": both.worse, "changes": changes})
-        return
-    print_table([[before, _score_line(both.before)], [after, _score_line(both.after)]])
-    click.echo(f"{both.better:,} better, {both.worse:,} worse.")
-    worst_first = sorted(both.changes, key=lambda pair: pair[1].score - pair[0].score)[:_SHOWN]
-    rows = [
-        [str(old.row), "better" if new.score > old.score else "worse", _answer(old), _answer(new)]
-        for old, new in worst_first
-    ]
-    _print_rows(["ROW", "CHANGE", "BEFORE", "AFTER"], rows, both.better + both.worse)
+        print_json({"before": both.before.to_dict(), "after": both.after.to_dict(), **both.to_dict()})
+    else:
+        print_table([[before, _score_line(both.before)], [after, _score_line(both.after)]])
+        click.echo(wording.difference_text(both))
+        _print_section(wording.checks_table({"BEFORE": both.before, "AFTER": both.after}))
+        worst_first = sorted(both.changes, key=lambda pair: pair[1].score - pair[0].score)[:_SHOWN]
+        rows = [
+            [str(old.row), "better" if new.score > old.score else "worse", _answer(old), _answer(new)]
+            for old, new in worst_first
+        ]
+        _print_rows(["ROW", "CHANGE", "BEFORE", "AFTER"], rows, both.better + both.worse)
+    exit_on(
+        wording.below_threshold(after, both.after, threshold) + wording.fell_too_far(after, both, max_drop)
+    )
