@@ -19,9 +19,10 @@ def isolated_environment(monkeypatch, tmp_path_factory):
     """No test sees the developer's keys, endpoints, proxies or stored sessions."""
     for name in list(os.environ):
         endpoint = name.upper().endswith(("_API_KEY", "_BASE_URL", "_ENDPOINT", "_AD_TOKEN", "_PROXY"))
-        if endpoint or name in ("FERRULE_MODEL", "FERRULE_STORE"):
+        if endpoint or name in ("FERRULE_MODEL", "FERRULE_STORE", "OLLAMA_HOST", "AWS_BEARER_TOKEN_BEDROCK"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("FERRULE_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+    monkeypatch.setattr("ferrule.models.hosted.refused_by_model", {})  # Stand-ins reuse ports.
 
 
 @pytest.fixture(scope="session")

@@ -6,15 +6,18 @@ from ferrule.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
+    from ferrule.agent.guardrails import Guardrail
     from ferrule.agent.history import KeepLast
     from ferrule.agent.prompt import Ruleset
     from ferrule.agent.result import RunResult
     from ferrule.errors import (
+        Blocked,
         ConfigError,
         FerruleError,
         LimitReached,
         ModelError,
         OutputError,
+        Retry,
         SessionBusy,
         SessionNotFound,
         StoreError,
@@ -22,26 +25,32 @@ if TYPE_CHECKING:
     )
     from ferrule.hooks import Hook
     from ferrule.messages import Media
+    from ferrule.run.attempt import detached, interrupt, once
     from ferrule.run.budget import Budget
     from ferrule.run.decisions import Approve, Deny
     from ferrule.sessions import Sessions
     from ferrule.tools import RunContext, Tool, Toolkit, ToolResult, tool
+    from ferrule.tools.toolkit import DynamicTools
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Agent",
     "Approve",
+    "Blocked",
     "Budget",
     "ConfigError",
     "Deny",
+    "DynamicTools",
     "FerruleError",
+    "Guardrail",
     "Hook",
     "KeepLast",
     "LimitReached",
     "Media",
     "ModelError",
     "OutputError",
+    "Retry",
     "Ruleset",
     "RunContext",
     "RunResult",
@@ -53,6 +62,9 @@ __all__ = [
     "ToolError",
     "ToolResult",
     "Toolkit",
+    "detached",
+    "interrupt",
+    "once",
     "tool",
 ]
 
@@ -61,16 +73,20 @@ __getattr__ = lazy_exports(
     {
         "Agent": ".agent",
         "Approve": ".run.decisions",
+        "Blocked": ".errors",
         "Budget": ".run.budget",
         "ConfigError": ".errors",
         "Deny": ".run.decisions",
+        "DynamicTools": ".tools.toolkit",
         "FerruleError": ".errors",
+        "Guardrail": ".agent.guardrails",
         "Hook": ".hooks",
         "KeepLast": ".agent.history",
         "LimitReached": ".errors",
         "Media": ".messages",
         "ModelError": ".errors",
         "OutputError": ".errors",
+        "Retry": ".errors",
         "Ruleset": ".agent.prompt",
         "RunContext": ".tools",
         "RunResult": ".agent.result",
@@ -82,6 +98,9 @@ __getattr__ = lazy_exports(
         "ToolError": ".errors",
         "ToolResult": ".tools",
         "Toolkit": ".tools",
+        "detached": ".run.attempt",
+        "interrupt": ".run.attempt",
+        "once": ".run.attempt",
         "tool": ".tools",
     },
 )

@@ -24,6 +24,14 @@ class ToolError(FerruleError):
     """Raise this in a tool to give the model exactly this message as a failed result."""
 
 
+class Retry(ToolError):
+    """Raise this in an output check, or a tool, to send the model back with this message."""
+
+
+class Blocked(FerruleError):
+    """Raise this in a guardrail's check to stop the run. The message is for the user."""
+
+
 class ModelError(FerruleError):
     """The provider failed, after any retries."""
 

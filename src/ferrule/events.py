@@ -1,7 +1,7 @@
 """Live events, which are never stored. A run also emits every record that it writes to its journal."""
 
 from collections.abc import Awaitable, Callable
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from msgspec import Struct
 
@@ -20,6 +20,13 @@ class ReasoningDelta(Event, frozen=True, tag="reasoning_delta"):
     text: str
 
 
+class PartialOutput(Event, frozen=True, tag="partial_output"):
+    """A structured answer as far as it has come: JSON data that grows, and is not validated yet."""
+
+    type = "partial_output"
+    value: Any
+
+
 class Notice(Event, frozen=True, tag="notice"):
     """Something worth telling a person who watches, such as a retry."""
 
@@ -30,7 +37,7 @@ class Notice(Event, frozen=True, tag="notice"):
 
 
 class Nested(Event, frozen=True, tag="nested"):
-    """An event of a delegate agent or a graph's node, kept apart from the outer run's own."""
+    """An event from inside a tool call or a graph's node, kept apart from the outer run's own."""
 
     type = "nested"
     source: str

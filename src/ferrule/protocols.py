@@ -1,6 +1,6 @@
 """What a model must do, and what it is asked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -31,6 +31,8 @@ class Request:
     """The JSON Schema of the final answer. The system message already states it."""
     memo: dict[Any, Any] = field(default_factory=dict)
     """Scratch space that lasts for one run, so that a codec encodes each message once."""
+    sampling: Mapping[str, Any] | None = None
+    """For this request, over the model's own: `temperature`, `top_p`, `max_tokens`, `stop` and `seed`."""
 
     @property
     def enforced_schema(self) -> dict[str, Any] | None:

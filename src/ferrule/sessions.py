@@ -6,13 +6,18 @@ import builtins
 import heapq
 import os
 from collections.abc import AsyncIterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ferrule.errors import ConfigError, SessionNotFound, StoreError
-from ferrule.journal.graph_records import GraphStarted, NodeDecided, NodeStarted
+from ferrule.journal.graph_records import GraphStarted, NodeDecided, NodeFinished, NodePaused, NodeStarted
+from ferrule.journal.graph_state import fold_of
+from ferrule.journal.journal import Journal
 from ferrule.journal.records import (
     AnyRecord,
+    ApprovalAsked,
+    CallFinished,
     CallStarted,
     Decided,
     FileChanged,
@@ -24,15 +29,12 @@ from ferrule.journal.records import (
 )
 from ferrule.journal.state import State
 from ferrule.journal.store import (
-    CHILD_MARK,
-    Journal,
     SessionInfo,
     Store,
     check_session_name,
-    child_session,
+    child_sessions,
     live_records,
     new_id,
-    paused_nodes,
 )
 from ferrule.messages import AnyMessage
 from ferrule.runtime.blocking import run_blocking
@@ -55,19 +57,6 @@ class Rewind:
     """Calls that may have had effects which Ferrule cannot take back."""
 
 
-class _Records:
-    """The plainest fold: the records themselves."""
-
-    def __init__(self) -> None:
-        self.records: list[AnyRecord] = []
-
-    def load(self, records: Sequence[AnyRecord]) -> None:
-        self.records = list(records)
-
-    def apply(self, record: AnyRecord, position: int) -> None:
-        self.records.append(record)
-
-
 class Sessions:
     """The sessions of one store. Each method has an async twin whose name starts with `a`.
 
@@ -87,13 +76,16 @@ class Sessions:
 
     async def amessages(self, session: str) -> builtins.list[AnyMessage]:
         """The full history, however much of it the model still sees, in a form that providers accept."""
-        return _fold(await self.arecords(session)).history()
+        fold = fold_of(await self.arecords(session))
+        return fold.history() if isinstance(fold, State) else []
 
     async def apending(self, session: str) -> builtins.list[Pending]:
         """The questions that a paused session waits on."""
-        records = await self.arecords(session)
-        paused = paused_nodes(record for _, record in live_records(records))
-        return [*_fold(records).pending, *(question for node in paused for question in node.pending)]
+        return fold_of(await self.arecords(session)).pending
+
+    async def astate(self, session: str) -> dict[str, Any]:
+        """The session's `context.state`."""
+        return deepcopy(fold_of(await self.arecords(session)).data)
 
     async def aexport(self, session: str) -> str:
         """JSON Lines, one record a line."""
@@ -113,17 +105,17 @@ class Sessions:
 
         Files that file tools changed since are restored. If one has changed again, nothing happens.
         """
-        fold = _Records()
-        async with await Journal.open(self.store, session, fold) as journal:
-            live = builtins.list(live_records(_found(session, fold.records)))
+        async with await Journal.open(self.store, session) as journal:
+            records = await journal.read()
+            live = builtins.list(live_records(_found(session, records)))
             if to is None:
                 to = max((at for at, record in live if isinstance(record, _STARTS)), default=0)
-            elif isinstance(to, int) and 0 < to <= len(fold.records) and to - 1 not in dict(live):
+            elif isinstance(to, int) and 0 < to <= len(records) and to - 1 not in dict(live):
                 raise ConfigError(
                     f"Record {to} was already taken back. To return to it, fork the session there."
                 )
-            to = _cut(fold.records, to) if to else 0
-            cuts = [cut async for cut in _cuts(self.store, session, tuple(fold.records), to)]
+            to = _cut(records, to) if to else 0
+            cuts = [cut async for cut in _cuts(self.store, session, tuple(records), to)]
             changes = builtins.list(
                 heapq.merge(*(cut.undone(FileChanged) for cut in cuts), key=lambda r: r.at)
             )
@@ -134,7 +126,8 @@ class Sessions:
                 restored = await in_thread(undo_changes, changes)
             for cut in cuts[1:]:
                 if cut.goes_on and cut.at < len(cut.records):
-                    async with await Journal.open(self.store, cut.session, _Records()) as nested:
+                    async with await Journal.open(self.store, cut.session, within=journal) as nested:
+                        await nested.read()
                         await nested.append(Rewound(cut.at))
             await journal.append(Rewound(to))
             return Rewind(to, restored, [start for cut in cuts for start in cut.lasting_calls(files)])
@@ -142,10 +135,21 @@ class Sessions:
     async def adelete(self, session: str) -> None:
         """Remove the session and its nested runs for good, also from the file's free space."""
         # Nothing is read, so that a corrupt session can be deleted too.
-        async with await Journal.open(self.store, session, _Records(), new=True) as journal:
+        async with await Journal.open(self.store, session) as journal:
             named = await self.store.sessions(session, nested=True)
             _found(session, [info for info in named if info.id == session])
             await journal.delete()
+
+    async def aof_user(self, user: str | int) -> builtins.list[str]:
+        """The sessions with a run for this user. It reads every session."""
+        found = []
+        for info in await self.store.sessions():
+            starts = (record for record in await self.store.read(info.id) if isinstance(record, _STARTS))
+            found += [info.id] if any(start.user == str(user) for start in starts) else []
+        return found
+
+    def of_user(self, user: str | int) -> builtins.list[str]:
+        return run_blocking(self.aof_user(user))
 
     def list(self, limit: int | None = None) -> builtins.list[SessionInfo]:
         return run_blocking(self.alist(limit))
@@ -158,6 +162,9 @@ class Sessions:
 
     def pending(self, session: str) -> builtins.list[Pending]:
         return run_blocking(self.apending(session))
+
+    def state(self, session: str) -> dict[str, Any]:
+        return run_blocking(self.astate(session))
 
     def export(self, session: str) -> str:
         return run_blocking(self.aexport(session))
@@ -178,27 +185,33 @@ def _found(session: str, items: list[T]) -> list[T]:
     return items
 
 
-def _fold(records: Sequence[AnyRecord]) -> State:
-    state = State()
-    state.load(records)
-    return state
-
-
 def _cut(records: Sequence[AnyRecord], at: int) -> int:
     """`at`, or just before an approval that was used after it: one approval runs one call, once."""
     if not isinstance(at, int) or not 1 <= at <= len(records):
         raise ConfigError(f"The session has records 1 to {len(records)}, so it cannot be cut at {at!r}.")
     unused: dict[str, int] = {}
+    passed_on: dict[str, int] = {}  # For a nested run, which is known to have used it once its step stops.
     for position, record in live_records(records[:at]):
-        if isinstance(record, Decided) and record.approved:
-            unused[record.call_id] = position
-        elif isinstance(record, NodeDecided) and record.answer is True:
-            unused[record.task] = position
+        if isinstance(record, Decided | NodeDecided):
+            step = record.call_id if isinstance(record, Decided) else record.task
+            if record.approved if isinstance(record, Decided) else record.answer is True:
+                (passed_on if record.pending_id.startswith(f"{step}/") else unused).setdefault(step, position)
         elif isinstance(record, CallStarted | NodeStarted):
             unused.pop(record.call_id if isinstance(record, CallStarted) else record.task, None)
+        elif stopped := _stopped_step(record):
+            unused.pop(stopped, None)
+            passed_on.pop(stopped, None)
         elif isinstance(record, _STARTS):
-            unused.clear()
-    return _cut(records, min(unused.values())) if unused else at
+            unused, passed_on = {}, {}
+    return _cut(records, min(*unused.values(), *passed_on.values(), at)) if unused or passed_on else at
+
+
+def _stopped_step(record: AnyRecord) -> str | None:
+    if isinstance(record, NodePaused | NodeFinished):
+        return record.task
+    if isinstance(record, CallFinished):
+        return record.message.tool_call_id
+    return record.call_id if isinstance(record, ApprovalAsked) else None
 
 
 @dataclass(frozen=True)
@@ -229,11 +242,10 @@ async def _cuts(
 ) -> AsyncIterator[_Cut]:
     """The session cut at `at`, then its nested runs, each cut where it stood at that moment."""
     yield _Cut(session, records, at, goes_on)
-    children = {info.id for info in await store.sessions(session + CHILD_MARK, nested=True)}
-    for position in (
-        sorted({*dict(live_records(records)), *dict(live_records(records[:at]))}) if children else ()
-    ):
-        if (child := child_session(session, position)) in children:
+    children = await child_sessions(store, session)
+    counted = {*dict(live_records(records)), *dict(live_records(records[:at]))} if children else set()
+    for position, child in children:
+        if position in counted:
             inner = await store.read(child)
             kept = len(inner) if position < at else 0
             if kept and at < len(records):
@@ -245,15 +257,15 @@ async def _cuts(
 async def copy_session(source: Store, session: str, target: Store, name: str, at: int | None = None) -> None:
     """Copy the first `at` records and the nested runs begun in them. The target must not exist."""
     records = _found(session, await source.read(session))
-    async with await Journal.open(target, name, _Records()) as journal:
-        if journal.position:
+    async with await Journal.open(target, name) as journal:
+        if await journal.read():
             raise StoreError(f"There is already a session {name!r}. Choose another name, or delete it.")
         cuts = [cut async for cut in _cuts(source, session, records, len(records) if at is None else at)]
         # Children first: a parent without them would start their work again.
         for cut in cuts[:0:-1]:
             child = name + cut.session.removeprefix(session)
-            async with await Journal.open(target, child, _Records()) as twin:
-                await twin.append(*(() if twin.position else cut.records[: cut.at]))
+            async with await Journal.open(target, child, within=journal) as twin:
+                await twin.append(*(() if await twin.read() else cut.records[: cut.at]))
         await journal.append(*records[:at])
 
 

@@ -13,6 +13,8 @@ from ferrule import __version__
 from ferrule.errors import needs_extra
 from ferrule.hooks import Hook
 from ferrule.messages import AIMessage, AnyMessage, SystemMessage, ToolCall, ToolMessage
+from ferrule.run.attempt import Paused
+from ferrule.run.spec import Suspended
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import clip, storable
 from ferrule.text.values import to_text
@@ -88,9 +90,8 @@ class Tracing(Hook):
             try:
                 yield span
             except BaseException as error:
-                # A delegate that pauses for approval has not failed.
-                cause = getattr(error, "error", None) if isinstance(error, RunInterrupt) else error
-                if cause is not None:
+                cause = error.error if isinstance(error, RunInterrupt) else error
+                if not isinstance(cause, Paused | Suspended):
                     self._fail(span, type(cause).__name__, str(cause))
                 raise
 

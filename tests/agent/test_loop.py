@@ -256,7 +256,7 @@ def test_a_history_with_an_orphaned_call_is_repaired():
         (lambda agent: agent.run("hi", stream=True), "no option 'stream'"),
         (lambda agent: agent.run("hi", context=object()), "deps="),
         (lambda agent: agent.run(HumanMessage(["hi"])), "must be text"),
-        (lambda agent: agent.resume("s", ["call_1"]), "maps the ids"),
+        (lambda agent: agent.resume("s", ["call_1"]), "maps pending ids"),
         (lambda agent: agent.replace(approval=lambda args: True), "lambda tool, args"),
         (lambda agent: agent.replace(model=ScriptedModel), "is not a model"),
         (lambda agent: agent.replace(max_steps=0), "1 or more"),

@@ -218,3 +218,12 @@ def test_a_loaded_skill_outlives_clearing_and_summaries(tmp_path, filler):
         assert (
             is_summary_request(request) or sum(rules in message.content for message in request.messages) == 1
         )
+
+
+@pytest.mark.parametrize("failure", [ModelError("down"), ""])
+def test_a_failed_summary_on_request_changes_nothing(failure):
+    agent = long_session(ScriptedModel(lambda request: failure))
+    before = agent.sessions.records("s")
+    with pytest.raises(ModelError, match="as it was"):
+        agent.compact("s")
+    assert agent.sessions.records("s") == before

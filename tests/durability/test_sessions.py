@@ -90,7 +90,11 @@ def test_rewinding_refuses_when_a_file_changed_since(edited):
 
 def shop(*script, price=5, paid=None, **settings):
     pay = tool(lambda amount: paid.append(amount), name="pay", approval=True, effects=["write"])
-    return Agent(ScriptedModel(script), tools=[tool(lambda: f"tea\n{price}", name="price"), pay], **settings)
+    return Agent(
+        ScriptedModel(script),
+        tools=[tool(lambda: f"tea\n{price}", name="price", read_only=True), pay],
+        **settings,
+    )
 
 
 @pytest.fixture

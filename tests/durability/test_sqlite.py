@@ -135,7 +135,7 @@ def test_on_a_full_disk_no_call_runs_unrecorded_and_the_session_resumes(path):
         (lambda path: alter(path, "PRAGMA application_id = 0"), "another program's database"),
         (lambda path: alter(path, "UPDATE records SET record = '{' WHERE position = 1"), "corrupt"),
         (lambda path: alter(path, "DELETE FROM records WHERE position = 1"), "records are missing"),
-        (lambda path: alter(path, """UPDATE records SET record = '{"type":"new","v":2}'"""), "newer Ferrule"),
+        (lambda path: alter(path, """UPDATE records SET record = '{"type":"new","v":3}'"""), "newer Ferrule"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_named_and_left_alone(path, spoil, message):

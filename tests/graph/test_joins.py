@@ -1,8 +1,10 @@
+from typing import Literal
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrule.graph import END, START, Send, StateGraph
+from ferrule.graph import END, START, Command, Send, StateGraph
 from tests.support.graphs import Log, graph_of, logs
 
 
@@ -26,9 +28,11 @@ def test_a_join_does_not_wait_for_a_branch_that_was_not_taken():
     assert steps(builder.add_conditional_edges("b", lambda state: END, ["c", END])) == "a+b join"
 
 
-def test_a_join_waits_for_a_router_that_declares_nothing():
-    builder = graph_of("START>a START>b b>c a>join").add_conditional_edges("c", lambda state: "join")
-    assert steps(builder) == "a+b c join"
+def test_a_join_waits_for_a_router_that_its_annotation_declares():
+    def route(state) -> Literal["join"]:
+        return "JOIN".lower()
+
+    assert steps(graph_of("START>a START>b b>c a>join").add_conditional_edges("c", route)) == "a+b c join"
 
 
 def test_a_join_inside_a_cycle_runs_once_a_round():
@@ -84,52 +88,30 @@ def test_in_any_round_each_live_node_runs_once_and_after_its_live_sources(rounds
     assert all(one.index(a) < one.index(b) for a, b in taken if a in live)
 
 
-JOIN = "join"
-
-
-@pytest.mark.parametrize("rounds", [1, 2])
-@pytest.mark.parametrize("branches", ["START>s s>a s>b", "START>s s>b s>a"])
-@pytest.mark.parametrize(
-    "router",
-    [
-        lambda state: "".join(["jo", "in"]),
-        lambda state, table={"c": "join"}: table[state["log"][-1]],
-        lambda state, target="join": target if state["log"] else "c",
-        lambda state: JOIN if state["log"] else "c",
-        lambda state: "JOIN".lower() if state["log"] else "c",
-        lambda state: "c" if not state["log"] else "JOIN".lower(),
-        lambda state: "JOIN".lower() or "c",
-        lambda state: ["JOIN".lower(), END] if state["log"] else ["c"],
-    ],
-)
-def test_a_join_waits_for_a_router_whose_code_does_not_name_it(router, branches, rounds):
-    builder = graph_of(f"{branches} b>c a>join join>last").add_conditional_edges("c", router)
-    builder.add_conditional_edges("last", until("last", rounds, "s", END), ["s", END])
-    log = builder.compile().invoke({})["log"]
-    assert [node for node in log if node in ("c", "join", "last")] == ["c", "join", "last"] * rounds
+def through_a_variable(state):
+    target = "z"
+    return target
 
 
 @pytest.mark.parametrize(
     "router",
     [
+        through_a_variable,
+        lambda state: "Z".lower(),
         lambda state: "z" if state["log"] else END,
         lambda state: ["z", END] if state["log"] else ("z", "z", "z"),
         lambda state: [Send("z", state) for _ in range(1)],
     ],
 )
-def test_a_router_that_names_its_targets_holds_no_other_branch_up(router):
+def test_a_router_that_declares_nothing_holds_no_other_branch_up(router):
     builder = graph_of("START>a a>b b>c START>x x>y").add_node("z", logs("z"))
     assert steps(builder.add_conditional_edges("y", router)) == "a+x b+y c+z"
 
 
-def test_a_join_waits_for_each_of_two_routers_that_give_no_clue():
-    builder = graph_of("START>a START>b START>x b>c x>y y>z a>join")
-    for source in "cz":
-        builder.add_conditional_edges(source, lambda state: "JOIN".lower())
-    log = builder.compile().invoke({})["log"]
-    assert (sorted(log[:-1]), log[-1]) == (list("abcxyz"), "join")
+def go_to(node):
+    return Command(goto=node)
 
 
-def test_a_join_waits_when_a_router_that_gives_no_clue_takes_a_short_cut():
-    builder = graph_of("START>a a>b b>join").add_conditional_edges("a", lambda state: "JOIN".lower())
-    assert steps(builder) == "a b join"
+@pytest.mark.parametrize("node", [lambda state: go_to("d"), lambda state: Command(goto="d")])
+def test_a_join_runs_once_however_a_command_is_made(node):
+    assert steps(graph_of("START>a START>b b>c a>join d>join", c=node)) == "a+b c d join"

@@ -187,8 +187,8 @@ async def test_stream_modes():
     step = ["node_started", "node_finished", "routed"]
     types = [event.type for event in graph.stream({}, stream_mode="events")]
     assert types == ["graph_started", "routed", *step, *step, "run_ended"]
-    with pytest.raises(ConfigError, match="no stream_mode 'messages'"):
-        graph.stream({}, stream_mode="messages")
+    with pytest.raises(ConfigError, match="no stream_mode 'debug'"):
+        graph.stream({}, stream_mode="debug")
 
 
 def test_compile_reports_every_unknown_and_unreachable_node():

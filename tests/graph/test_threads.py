@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import signal
 import threading
 import time
 
@@ -112,7 +113,8 @@ def test_ctrl_c_does_not_wait_for_the_nodes_beside_it():
 
     def interrupted(state):
         began.wait(60)
-        raise KeyboardInterrupt
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        may_end.wait(60)
 
     def slow(state):
         began.set()

@@ -104,7 +104,9 @@ async def test_a_network_address_needs_a_key(monkeypatch):
 
     async with running(on_a_network(app_with())) as client:
         assert (await client.run()).refusal == (403, "key_required")
-    async with running(on_a_network(app_with(access=Access(authenticated_elsewhere=True)))) as client:
+    async with running(
+        on_a_network(app_with(access=Access(authenticated_elsewhere=True, shared=True)))
+    ) as client:
         assert (await client.run()).status == 200
     monkeypatch.setattr("socket.create_server", lambda *args, **options: pytest.fail("it began to listen"))
     with pytest.raises(ConfigError, match="FERRULE_API_KEY"):

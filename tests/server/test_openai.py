@@ -69,7 +69,7 @@ def test_the_agent_runs_its_own_tools(client, provider):
     assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == ("It is 391.", "stop")
     assert (reply.usage.prompt_tokens, reply.usage.completion_tokens, reply.model) == (20, 10, "maths")
     assert "391" in provider.requests[1]["messages"][-1]["content"]
-    assert "theirs" not in str(provider.requests[0]["tools"])
+    assert "theirs" in str(provider.requests[0]["tools"])
 
 
 def test_a_stream_has_every_reply_and_the_usage(client, provider):

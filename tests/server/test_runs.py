@@ -249,7 +249,7 @@ def test_mistakes_in_the_set_up_are_named(tmp_path):
         create_app([agent, agent])
     with pytest.raises(ConfigError, match="without a slash"):
         create_app({"a/b": agent})
-    with pytest.raises(ConfigError, match="takes Agent objects"):
+    with pytest.raises(ConfigError, match="takes agents, and graphs"):
         create_app("support.yaml")
     with pytest.raises(ConfigError, match="different stores"):
         create_app({name: agent.replace(store=tmp_path / name) for name in "ab"})

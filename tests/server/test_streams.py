@@ -1,12 +1,12 @@
 """Server-sent events: order, reconnection, other processes and slow readers."""
 
 import pytest
+from ferrule.server.live import MAX_LIVE_BYTES
 
 from ferrule import Agent, ModelError
 from ferrule.events import TextDelta
 from ferrule.messages import AIMessage
 from ferrule.server import Limits, create_app
-from ferrule.server.attempt import MAX_LIVE_BYTES
 from ferrule.testing import ScriptedModel, call
 from tests.support.postgres import new_postgres_database, postgres_url  # noqa: F401
 from tests.support.processes import until
@@ -93,7 +93,7 @@ async def test_a_reader_that_reads_nothing_holds_back_no_run_and_loses_no_text()
         await idle.until("text_delta")
         model.finish(*pieces)
         await until(lambda: not app.runs.active)
-        assert 0 < app.runs.attempt("s").backlog.size <= MAX_LIVE_BYTES
+        assert 0 < app.runs.live("s").backlog.size <= MAX_LIVE_BYTES
         assert text_of(await idle.until()) == "start" + "".join(pieces)
 
 

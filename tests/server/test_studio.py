@@ -194,7 +194,7 @@ def test_models_are_suggested_from_a_local_server_or_the_price_list(studio):
 
     assert models("ollama") == ["gemma", "qwen3"]
     assert models("vllm") == models("custom") == []
-    assert "gpt-4o" in models("openai")
+    assert "gpt-6-luna" in models("openai") and "gpt-4o" not in models("openai")
 
 
 def test_a_command_line_run_resumes_only_in_its_own_folder_with_its_own_agent(studio, provider):

@@ -184,7 +184,7 @@ def test_a_later_bare_model_id_keeps_the_earlier_provider_and_invents_none(first
 
 
 def test_decisions_must_be_a_mapping():
-    with pytest.raises(ConfigError, match="decisions= maps ids"):
+    with pytest.raises(ConfigError, match="decisions= maps pending ids"):
         Workflow().resume("s", [True])
 
 

@@ -2,69 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack
 
-from ferrule.agent.config import Config, RunSpec
-from ferrule.agent.loop import advance, compact
+from typing_extensions import TypeForm, TypeVar
+
+from ferrule.agent.compaction import compact
+from ferrule.agent.config import Config
+from ferrule.agent.loop import Conversation
 from ferrule.agent.output import OutputSchema
-from ferrule.agent.prompt import Prompt, PromptContext, Rulesets, prompt_messages, read_rulesets, system_text
+from ferrule.agent.prompt import (
+    Prompt,
+    PromptContext,
+    Rulesets,
+    prompt_messages,
+    read_rulesets,
+    split_instructions,
+    system_text,
+)
 from ferrule.agent.result import RunResult
-from ferrule.agent.teams import Delegation, Handoff, link_handoffs, team_of, team_tools
-from ferrule.errors import ConfigError, refuse_unknown
-from ferrule.events import Emit, ignore
+from ferrule.agent.teams import Delegation, Handoff, link_handoffs, team_of
+from ferrule.errors import ConfigError
 from ferrule.hooks import Hook
+from ferrule.journal.journal import Journal
+from ferrule.journal.records import AnyRecord, RunEnded
 from ferrule.journal.state import State
-from ferrule.journal.store import check_session_name
 from ferrule.protocols import Model
 from ferrule.run.budget import Budget
-from ferrule.run.decisions import Decisions
+from ferrule.run.runnable import Runnable
+from ferrule.run.spec import RunSpec
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.streams import AsyncStream, Stream
 from ferrule.stores import StoreLike, open_store
-from ferrule.tools.approval import Policy, read_policy
+from ferrule.tools.approval import NamedRule, Policy, read_policy
 from ferrule.tools.base import Tool, ToolOptions
+from ferrule.tools.context import RunContext
 from ferrule.tools.toolkit import Tools, ToolSet
 
-if TYPE_CHECKING:
-    from ferrule.sessions import Sessions
+Deps = TypeVar("Deps", default=Any)
+Output = TypeVar("Output", default=Any)
+Instruction = str | Callable[[RunContext[Deps]], str | Awaitable[str | None] | None]
 
 _DEFAULT_BUDGET = Budget()
 
 
-class ResumeOptions(TypedDict, total=False):
+class RunOptions(TypedDict, total=False):
     output_schema: Any
     """For this run alone."""
-
-
-class RunOptions(ResumeOptions, total=False):
     run_id: str | None
     """Makes a retried start safe: if the session's latest run has this id, that run is resumed."""
+    user: str | int | None
+    """Whom the run is for. It is stored with the run, and `context.user` reads it."""
+    state: Mapping[str, Any] | None
+    """Keys to set in `context.state`."""
+    keep_pending: bool
+    """Calls of the session that wait for a decision go on waiting, instead of being dropped."""
 
 
-class Agent:
+class Agent(Runnable[Deps, RunResult[Output]], Generic[Deps, Output]):
     """A model with instructions and tools. It never changes, and runs share nothing through it.
 
     Args:
         model: A model or "provider:id". Left out: `FERRULE_MODEL`, else the embedded model.
+        instructions: Text, or functions of the `RunContext` that are called for each request; one, or a list.
         tools: Functions, tools and toolkits; one, or a list.
         rulesets: `Ruleset` objects or plain text; one, or a list.
         output_schema: A type or a JSON Schema that `result.output` will fit.
+        deps_type: The type of `deps`, for type checkers. With it, a run or a resume without deps is refused.
         max_steps: The most requests that one run makes to the model.
         store: Left out, memory. A path is SQLite, and a postgresql:// URL Postgres.
         approval: Calls that wait for a decision: True, names of effects and tools, or a function.
     """
+
+    kind = "agent"
 
     def __init__(
         self,
         model: Model | str | None = None,
         *,
         name: str = "",
-        instructions: str | Iterable[str] | None = None,
+        instructions: Instruction[Deps] | Iterable[Instruction[Deps]] | None = None,
         tools: Tools = None,
         rulesets: Rulesets = None,
-        output_schema: Any = None,
+        output_schema: TypeForm[Output] | Mapping[str, Any] | None = None,
+        deps_type: type[Deps] | None = None,
         markdown: bool = False,
         max_steps: int = 50,
         store: StoreLike = None,
@@ -94,6 +115,7 @@ class Agent:
             "tools": toolset.given,
             "rulesets": rulesets,
             "output_schema": output_schema,
+            "deps_type": deps_type,
             "markdown": markdown,
             "max_steps": max_steps,
             "store": self.store,
@@ -102,22 +124,28 @@ class Agent:
             "hooks": hooks,
         }
         team = team_of(toolset)
-        others = team_tools(team)
-        names = {*toolset.by_name, *others} if approval and not toolset.late and others is not None else None
+        texts, functions = split_instructions(instructions)
         guidance = [toolkit.instructions for toolkit in toolset.toolkits]
         self._config = Config(
             name=name or "",
             model=model,
-            system=system_text(instructions, rulesets, guidance, markdown and not output_schema),
+            system=system_text(texts, rulesets, guidance, markdown and not output_schema),
             tools=toolset,
             hooks=hooks,
-            approval=read_policy(approval, names),
+            approval=read_policy(approval, None),
             output=None if output_schema is None else OutputSchema(output_schema),
             max_steps=max_steps,
             budget=budget or _DEFAULT_BUDGET,
             handoffs={},
-            team_tools=others,
+            team=[tool.target for tool in team],
+            instruction_functions=functions,
+            deps_type=deps_type,
         )
+        if (
+            isinstance(rule := self._config.approval, NamedRule)
+            and (names := self._config.tool_names()) is not None
+        ):
+            rule.check(names)
         link_handoffs(self._config, team)
 
     @property
@@ -138,116 +166,78 @@ class Agent:
         """The arguments that build this agent again."""
         return dict(self._settings)
 
-    @property
-    def sessions(self) -> Sessions:
-        """List, read, fork, rewind and delete the sessions in this agent's store."""
-        from ferrule.sessions import Sessions
-
-        return Sessions(self.store)
-
-    def replace(self, **changes: Any) -> Agent:
+    def replace(self, **changes: Any) -> Agent[Deps, Output]:
         """A new agent with some arguments changed. It shares this one's store unless given another."""
         return Agent(**{**self._settings, **changes})
 
     def __repr__(self) -> str:
         return f"Agent({self.model!r}, name={self.name!r}, tools={list(self._config.tools.by_name)})"
 
-    def run(
+    def start_spec(
         self,
         prompt: Prompt,
         session: str | None = None,
         context: PromptContext = None,
-        deps: Any = None,
+        deps: Deps | None = None,
         **options: Unpack[RunOptions],
-    ) -> RunResult:
+    ) -> RunSpec:
         """Answer `prompt`: text, a list of text and `Media`, or messages. `session` continues a conversation.
 
         `context` is for the model: text to add, or a mapping that fills `{{name}}` in the prompt.
         `deps` is for tools and hooks, through `RunContext.deps`, and is never sent or stored.
         """
-        return run_blocking(self.advance(self.start_spec(prompt, session, context, deps, **options)))
+        spec = self._spec(session, deps, dict(options), starts=True)
+        spec.input = prompt_messages(prompt, context)
+        return spec
 
-    async def arun(
-        self,
-        prompt: Prompt,
-        session: str | None = None,
-        context: PromptContext = None,
-        deps: Any = None,
-        **options: Unpack[RunOptions],
-    ) -> RunResult:
-        return await self.advance(self.start_spec(prompt, session, context, deps, **options))
+    if TYPE_CHECKING:  # They are `Runnable`'s, which cannot know these arguments.
 
-    def stream(
-        self,
-        prompt: Prompt,
-        session: str | None = None,
-        context: PromptContext = None,
-        deps: Any = None,
-        **options: Unpack[RunOptions],
-    ) -> Stream[RunResult]:
-        """The run's events as they happen; then read `.result`. Leaving early cancels the run."""
-        return Stream(self._streamed(self.start_spec(prompt, session, context, deps, **options)))
+        def run(
+            self,
+            prompt: Prompt,
+            session: str | None = None,
+            context: PromptContext = None,
+            deps: Deps | None = None,
+            **options: Unpack[RunOptions],
+        ) -> RunResult[Output]: ...
 
-    def astream(
-        self,
-        prompt: Prompt,
-        session: str | None = None,
-        context: PromptContext = None,
-        deps: Any = None,
-        **options: Unpack[RunOptions],
-    ) -> AsyncStream[RunResult]:
-        return AsyncStream(self._streamed(self.start_spec(prompt, session, context, deps, **options)))
+        async def arun(
+            self,
+            prompt: Prompt,
+            session: str | None = None,
+            context: PromptContext = None,
+            deps: Deps | None = None,
+            **options: Unpack[RunOptions],
+        ) -> RunResult[Output]: ...
 
-    def resume(
-        self,
-        session: str,
-        decisions: Decisions | None = None,
-        deps: Any = None,
-        **options: Unpack[ResumeOptions],
-    ) -> RunResult:
-        """Go on with a paused, limited or interrupted run. A completed one returns its result again.
+        def stream(
+            self,
+            prompt: Prompt,
+            session: str | None = None,
+            context: PromptContext = None,
+            deps: Deps | None = None,
+            **options: Unpack[RunOptions],
+        ) -> Stream[RunResult[Output]]: ...
 
-        `decisions` maps a pending call's id to True, False, `Approve(args)` or `Deny(reason)`.
-        """
-        return run_blocking(self.advance(self.resume_spec(session, decisions, deps, **options)))
-
-    async def aresume(
-        self,
-        session: str,
-        decisions: Decisions | None = None,
-        deps: Any = None,
-        **options: Unpack[ResumeOptions],
-    ) -> RunResult:
-        return await self.advance(self.resume_spec(session, decisions, deps, **options))
-
-    def stream_resume(
-        self,
-        session: str,
-        decisions: Decisions | None = None,
-        deps: Any = None,
-        **options: Unpack[ResumeOptions],
-    ) -> Stream[RunResult]:
-        return Stream(self._streamed(self.resume_spec(session, decisions, deps, **options)))
-
-    def astream_resume(
-        self,
-        session: str,
-        decisions: Decisions | None = None,
-        deps: Any = None,
-        **options: Unpack[ResumeOptions],
-    ) -> AsyncStream[RunResult]:
-        return AsyncStream(self._streamed(self.resume_spec(session, decisions, deps, **options)))
+        def astream(
+            self,
+            prompt: Prompt,
+            session: str | None = None,
+            context: PromptContext = None,
+            deps: Deps | None = None,
+            **options: Unpack[RunOptions],
+        ) -> AsyncStream[RunResult[Output]]: ...
 
     def print_response(
         self,
         prompt: Prompt,
         session: str | None = None,
         context: PromptContext = None,
-        deps: Any = None,
+        deps: Deps | None = None,
         *,
         stream: bool = True,
         **options: Unpack[RunOptions],
-    ) -> RunResult:
+    ) -> RunResult[Output]:
         """Run, showing calls and the answer as they come. On a terminal it also asks for approvals."""
         from ferrule.terminal import Screen
 
@@ -255,69 +245,46 @@ class Agent:
         spec.stream = stream
         return Screen().follow(self.advance, spec)
 
-    async def acompact(self, session: str) -> tuple[int, int]:
+    async def acompact(self, session: str, deps: Deps | None = None) -> tuple[int, int]:
         """Summarise the session now. Returns the estimated tokens of its history before and after."""
-        return await compact(self._config, self.resume_spec(session))
+        spec = self.resume_spec(session, None, deps)
+        async with await Journal.open(self.store, session) as journal:
+            run = Conversation(self._config, spec, session, await journal.read())
+            run.attach(journal)
+            await run.take_role()
+            before, status = run.state.view_tokens, run.state.status
+            await compact(run)
+            if status and not run.state.status:
+                await journal.append(RunEnded(status))
+            return before, run.state.view_tokens
 
-    def compact(self, session: str) -> tuple[int, int]:
-        return run_blocking(self.acompact(session))
+    def compact(self, session: str, deps: Deps | None = None) -> tuple[int, int]:
+        return run_blocking(self.acompact(session, deps))
 
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
     ) -> Tool:
         """A tool that gives this agent a task. Usage, budgets, approvals and resuming pass through it."""
-        return Delegation(self._config, name, description, **options)
+        return Delegation(self, self._config, name, description, **options)
 
     def as_handoff(self, description: str | None = None, *, can_return: bool = False) -> Tool:
         """A tool that gives this agent the conversation. With `can_return` it may hand it back."""
         return Handoff(self._config, description, can_return)
 
-    def start_spec(
-        self,
-        prompt: Prompt,
-        session: str | None = None,
-        context: PromptContext = None,
-        deps: Any = None,
-        **options: Unpack[RunOptions],
-    ) -> RunSpec:
-        """With `resume_spec` and `advance`, the level below `run` on which front ends are built."""
-        spec = self._spec(session, deps, options, RunOptions.__optional_keys__)
-        spec.messages = prompt_messages(prompt, context)
-        return spec
-
-    def resume_spec(
-        self,
-        session: str,
-        decisions: Decisions | None = None,
-        deps: Any = None,
-        **options: Unpack[ResumeOptions],
-    ) -> RunSpec:
-        spec = self._spec(check_session_name(session), deps, options, ResumeOptions.__optional_keys__)
-        if not isinstance(decisions, Mapping | None):
-            raise ConfigError("decisions= maps the ids of pending calls to answers, as in {call.id: True}.")
-        spec.decisions = decisions or {}
-        return spec
-
-    async def advance(self, spec: RunSpec, emit: Emit = ignore) -> RunResult:
-        return await advance(self._config, spec, emit)
-
     def output_of(self, state: State) -> OutputSchema | None:
-        """The latest run's own schema, else this agent's, else that of the agent that has the conversation."""
-        if state.run and state.run.output_schema is not None:
-            return OutputSchema(state.run.output_schema)
-        return self._config.output or self._config.handoffs.get(state.agent or "", self._config).output
+        """The schema of the answer in a session's fold."""
+        return self._config.output_of(state)
 
-    def _spec(self, session: str | None, deps: Any, options: Any, known: frozenset[str]) -> RunSpec:
-        refuse_unknown("A run", options, known)
-        schema = options.get("output_schema")
-        return RunSpec(
-            store=self.store,
-            session=None if session is None else check_session_name(session),
-            run_id=None if options.get("run_id") is None else str(options["run_id"]),
-            deps=deps,
-            output=None if schema is None else OutputSchema(schema),
-        )
+    def toolsets(self) -> list[ToolSet]:
+        return self._config.toolsets()
 
-    def _streamed(self, spec: RunSpec) -> partial[Any]:
-        spec.stream = True
-        return partial(self.advance, spec)
+    async def _load_run(self, spec: RunSpec, session: str, records: Sequence[AnyRecord]) -> Conversation:
+        return Conversation(self._config, spec, session, records)
+
+    def _spec(self, session: Any, deps: Any, options: dict[str, Any], *, starts: bool) -> RunSpec:
+        spec = self._common_spec(session, deps, options, ("output_schema", "keep_pending")[: 1 + starts])
+        if options.get("output_schema") is not None:
+            spec.options["output"] = OutputSchema(options["output_schema"])
+        if options.get("keep_pending"):
+            spec.options["keep_pending"] = True
+        return spec

@@ -7,9 +7,9 @@ nothing that comes after a waiting call can overtake it.
 from __future__ import annotations
 
 import asyncio
-import inspect
 import time
 from collections.abc import Awaitable, Coroutine, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -17,44 +17,37 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from ferrule.agent.approvals import KEY_IN_ARGUMENTS, approval_lapsed, ask, holds_key, needs_approval
+from ferrule.agent.output import as_json
 from ferrule.agent.paging import paging_hint
-from ferrule.agent.run import Run
-from ferrule.errors import FerruleError, ToolError, suggest
+from ferrule.agent.run import AgentRun, missing_tool
+from ferrule.errors import ToolError, suggest
 from ferrule.events import Notice
 from ferrule.hooks import wrap
-from ferrule.journal.records import ApprovalAsked, CallFinished, CallStarted, Pending, Reason
+from ferrule.journal.records import CallFinished, CallStarted, Reason
 from ferrule.journal.state import OpenCall
+from ferrule.journal.step import Action, Phase
 from ferrule.messages import ToolCall
-from ferrule.run.decisions import missing_tool
-from ferrule.runtime.blocking import on_callers_thread
-from ferrule.runtime.protected import redact
-from ferrule.text.safe import clip, storable
-from ferrule.tools.approval import NamedRule
+from ferrule.run.attempt import Attempt, Paused
+from ferrule.text.safe import clip
 from ferrule.tools.base import Arguments, RunInterrupt, Tool
 from ferrule.tools.context import RunContext
-from ferrule.tools.result import MAX_RESULT_CHARS, ToolResult, to_failure, to_result
-from ferrule.usage import Usage
+from ferrule.tools.result import ToolResult, to_failure, to_result
 
 MAX_CONCURRENT_CALLS = 32
 CHANGED_ARGUMENTS = "\n[The user changed the arguments to"
 
 
 @dataclass
-class TeamResult(ToolResult):
-    """The result of a delegation or a hand-off."""
-
-    usage: Usage | None = field(default=None, kw_only=True)
-    excused: int = field(default=0, kw_only=True)
+class HandoffResult(ToolResult):
     handoff: str | None = field(default=None, kw_only=True)
 
 
-class DelegateStopped(RunInterrupt):
-    """A delegate has questions, or an error that ends the outer run too. Either way it can be resumed."""
+class _NeedsApproval(Paused):
+    """A hook has changed the arguments to some that nobody has approved."""
 
-    def __init__(
-        self, pending: list[Pending], usage: Usage | None, error: FerruleError | None = None
-    ) -> None:
-        self.pending, self.usage, self.error = pending, usage, error
+    def __init__(self, changed: Arguments) -> None:
+        self.changed = changed
 
 
 @dataclass(slots=True)
@@ -64,85 +57,94 @@ class _Prepared:
     arguments: Arguments
     refusal: str | None = None
     """The result of a call that will not run."""
-    waits_for: Reason | None = None
+    asks: Reason | None = None
+    waits: bool = False
 
     @property
     def harmless(self) -> bool:
-        return bool(self.refusal or (self.tool and self.tool.read_only))
+        return bool(self.refusal or (self.tool and (self.tool.read_only or self.asks == "input")))
 
 
-async def settle_calls(run: Run) -> None:
-    """Take the open turn as far as it can go. If calls remain afterwards, the run is paused."""
-    tools = run.offered_tools().by_name
-    calls = [await _prepare(run, call, tools) for call in run.state.calls.values() if call.result is None]
-    blocked = False
-    for batch in _batches(calls):
-        ready = [call for call in batch if not call.waits_for and (call.refusal or not blocked)]
-        await _together([_finish(run, call) for call in ready])
-        for call in batch:
-            if call.waits_for:
-                await _ask(run, call, call.waits_for)
-        blocked = blocked or any(call.open.result is None for call in batch)
+async def settle_calls(run: AgentRun) -> None:
+    """Take the unfinished calls as far as they can go. Those that remain afterwards wait for someone."""
+    state, tools = run.state, run.offered_tools().by_name
+    turns = [[*state.steps.values()]]
+    if not state.steps.keys() <= state.calls.keys():  # Those from before a new message hold nothing back.
+        turns = [
+            [call for call in turns[0] if (call.id in state.calls) is is_open] for is_open in (False, True)
+        ]
+    for turn in turns:
+        blocked = False
+        for batch in _batches([await _prepare(run, call, tools) for call in turn]):
+            ready = [call for call in batch if not call.waits and (call.refusal or not blocked)]
+            await _together([_finish(run, call) for call in ready])
+            for call in batch:
+                # To ask for an external tool's result is to start it.
+                if call.asks and not (blocked and call.asks == "input"):
+                    await ask(run, call.open, call.tool, call.asks, _shown_args(call.open))
+            blocked = blocked or any(call.open.result is None for call in batch)
 
 
-async def _prepare(run: Run, open: OpenCall, tools: Mapping[str, Tool]) -> _Prepared:
-    name, decision, started = open.call["name"], open.decision, open.started_at is not None
-    call = _Prepared(open, tools.get(name), open.args)
-    if decision and not decision.approved:
-        verdict = (
-            "This call was interrupted and its outcome is unknown: it may have taken effect. "
-            "The user chose not to run it again."
-            if started
-            else "The user denied this call, so it did not run."
-        )
-        call.refusal = f"{verdict} Reason: {decision.reason}" if decision.reason else verdict
-    elif call.tool is None and (decision or (open.pending and not started)):
-        raise missing_tool(name)
-    elif started and not decision and not (call.tool and call.tool.idempotent):
-        call.waits_for = "unknown_outcome"
-    elif call.tool is None:
-        call.refusal = f"There is no tool named {name!r}. {suggest(name, tools)}"
+def _shown_args(open: OpenCall) -> Arguments:
+    if open.pending:
+        return open.pending[0].args
+    return next(args for args in (open.ran_with, open.approved_args, open.args) if args is not None)
+
+
+async def _prepare(run: AgentRun, open: OpenCall, tools: Mapping[str, Tool]) -> _Prepared:
+    tool = tools.get(open.name)
+    call, action = _Prepared(open, tool, open.args), open.action(tool is not None and tool.idempotent)
+    is_spoken_for = action is Action.RUN or (open.phase is Phase.ASKING and open.started_at is None)
+    if action is Action.SKIP:
+        call.refusal = _denial(open, open.verdict and open.verdict.denial)
+    elif tool is None and is_spoken_for:
+        raise missing_tool(open.name)
+    elif action is Action.DOUBT:
+        call.asks = "unknown_outcome"
+    elif action is Action.WAIT:
+        # A question once asked stands, even under a laxer policy. Its preview is brought up to date.
+        call.waits, call.asks = True, open.pending[0].reason if open.phase is Phase.ASKING else None
+    elif tool is None:
+        call.refusal = f"There is no tool named {open.name!r}. {suggest(open.name, tools)}"
     elif "error" in open.call:
         call.refusal = open.call["error"]
+    elif run.settings.get("tool_choice") == "none":
+        call.refusal = "No tool may be called for this request. Answer with text."
     else:
-        try:
-            call.arguments = call.tool.validate(open.args)
-        except ToolError as error:
-            call.refusal = str(error)
-        else:
-            if decision and await _approval_lapsed(open, call.tool):
-                await run.emit(Notice(f"What {name} would do has changed, so it asks again."))
-                call.waits_for = "approval"
-            elif not started and not decision and await _needs_approval(run, call, call.tool):
-                sent = msgspec.json.encode(open.args).decode()
-                if redact(sent) == sent:
-                    call.waits_for = "approval"
-                else:
-                    call.refusal = (
-                        "The arguments hold an API key, which cannot be stored while the call waits."
-                    )
+        await _clear(run, call, tool, action)
+    call.waits = call.waits or call.asks is not None
     return call
 
 
-async def _needs_approval(run: Run, call: _Prepared, tool: Tool) -> bool:
-    if call.open.pending:  # A question once asked stands, even if the agent that resumes has a laxer policy.
-        return True
-    rules = run.approval_rules()
-    if not callable(tool.approval) and all(isinstance(rule, NamedRule) for rule in rules):
-        return tool.needs_approval(call.arguments, *rules)
-    await run.journal.append()  # The user's own code may be slow, and may need the caller's thread.
-    return await on_callers_thread(tool.needs_approval, call.arguments, *rules)
+async def _clear(run: AgentRun, call: _Prepared, tool: Tool, action: Action) -> None:
+    """Find whether a call that could run may do so now."""
+    open = call.open
+    try:
+        call.arguments = tool.validate(open.args if open.approved_args is None else open.approved_args)
+    except ToolError as error:
+        call.refusal = str(error)
+        return
+    if open.phase is Phase.APPROVED and await approval_lapsed(run, open, tool):
+        await run.emit(Notice(f"What {open.name} would do has changed, so it asks again."))
+        call.asks = "approval"
+    elif action is Action.CHECK and await needs_approval(run, open, tool, call.arguments):
+        call.asks = "approval"
+    elif tool.external and not open.answers:
+        call.asks = "input"
+    elif tool.external and (denial := open.answers[-1].denial) is not None:
+        call.refusal = _denial(open, denial)
+    if call.asks and holds_key(open.args):
+        call.asks, call.refusal = None, KEY_IN_ARGUMENTS
 
 
-async def _approval_lapsed(open: OpenCall, tool: Tool) -> bool:
-    """An approval is for what was shown.
-
-    This is checked before any call of the turn starts, so that edits approved together do not void each other.
-    """
-    shown = open.shown
-    if shown is None or shown.reason != "approval" or not shown.preview:
-        return False
-    return await _preview(tool, shown.args) != shown.preview
+def _denial(open: OpenCall, reason: str | None) -> str:
+    verdict = "The user denied this call, so it did not run."
+    if open.started_at is not None:
+        verdict = (
+            "This call was interrupted and its outcome is unknown: it may have taken effect. "
+            "The user chose not to run it again."
+        )
+    return f"{verdict} Reason: {reason}" if reason else verdict
 
 
 def _batches(calls: list[_Prepared]) -> Iterator[list[_Prepared]]:
@@ -174,75 +176,93 @@ async def _together(waiting: list[Coroutine[Any, Any, None]]) -> None:
             unstarted.close()
 
 
-async def _ask(run: Run, call: _Prepared, reason: Reason) -> None:
-    open = call.open
-    await run.journal.append()  # A preview may be slow.
-    question = Pending(
-        open.question_id, open.call["name"], open.args, reason, await _preview(call.tool, open.args)
-    )
-    if open.pending != [question]:
-        await run.journal.append(ApprovalAsked(open.call["id"], [question]))
-
-
-async def _preview(tool: Tool | None, args: dict[str, Any]) -> str:
-    if tool is None or tool.preview is None:
-        return ""
-    try:
-        text = await on_callers_thread(tool.preview, tool.validate(args))
-        text = await text if inspect.isawaitable(text) else text
-    except Exception as error:
-        text = f"(No preview: {error})"
-    return clip(redact(storable(str(text))), MAX_RESULT_CHARS)
-
-
-async def _finish(run: Run, call: _Prepared) -> None:
-    open, began = call.open, time.monotonic()
-    id = open.call["id"]
-    if call.refusal or call.tool is None:
+async def _finish(run: AgentRun, call: _Prepared) -> None:
+    open, tool, began = call.open, call.tool, time.monotonic()
+    if call.refusal or tool is None:
         result = to_failure(ToolError(call.refusal))
-    else:
-        try:
-            result = await _execute(run, open, call.tool, call.arguments)
-        except DelegateStopped as stop:
-            if stop.error is not None:
-                raise stop.error from None
-            pending = [replace(question, id=f"{id}/{question.id}") for question in stop.pending]
-            await run.journal.append(ApprovalAsked(id, pending, stop.usage))
-            return
+        return await run.journal.append(_finished(run, open, result, began, None))
+    attempt = Attempt(run, open, idempotent=tool.idempotent)
+    try:
+        result = await _execute(run, attempt, open, tool, call.arguments)
+    except _NeedsApproval as stop:
+        return await ask(run, open, tool, "approval", stop.changed)
+    except Paused:
+        return await run.journal.append(attempt.pause_record())
+    except RunInterrupt as stop:
+        raise stop.error from stop.error.__cause__
+    try:
+        run.save_data()
+    finally:
+        await run.journal.append(_finished(run, open, result, began, attempt))
+
+
+def _finished(
+    run: AgentRun, open: OpenCall, result: ToolResult, began: float, attempt: Attempt | None
+) -> CallFinished:
+    handoff = result.handoff if isinstance(result, HandoffResult) else None
+    if handoff and run.state.handoff not in (None, handoff):
+        taken = (
+            f"The conversation was already handed to {run.state.handoff}, so this hand-off did not happen."
+        )
+        handoff, result = None, to_failure(ToolError(taken))
     message = result.to_message(open.call)
-    notes = paging_hint(id) if result.full else ""
+    notes = paging_hint(open.id) if result.full else ""
     if open.args != open.call["args"]:
         notes += f"{CHANGED_ARGUMENTS} {clip(msgspec.json.encode(open.args).decode(), 2000)}]"
     if notes:
         message = replace(message, content=message.content + notes)
-    finished = CallFinished(message, round(time.monotonic() - began, 4), result.full)
-    if isinstance(result, TeamResult):
-        finished = replace(finished, usage=result.usage, excused=result.excused, handoff=result.handoff)
-    await run.journal.append(finished)
+    usage, excused = (attempt.usage, attempt.excused) if attempt else (open.usage, 0)
+    record = CallFinished(message, round(time.monotonic() - began, 4), result.full, usage, excused, handoff)
+    return run.finished_record(record, result)
 
 
-async def _execute(run: Run, open: OpenCall, tool: Tool, arguments: Arguments) -> ToolResult:
-    run.check_time()
-    id = open.call["id"]
-    context = run.context(id, open.key)
-    await run.journal.append(CallStarted(id, tool.name, open.args, sorted(tool.effects)))
+async def _execute(
+    run: AgentRun, attempt: Attempt, open: OpenCall, tool: Tool, arguments: Arguments
+) -> ToolResult:
+    run.before_step()
+    context = run.context(open.id, open.key)
+    context.approved = open.shown is not None or open.verdict is not None
 
+    async def start(args: Arguments, arguments: Arguments) -> ToolResult:
+        await run.journal.append(CallStarted(open.id, tool.name, args, sorted(tool.effects)))
+        return await attempt.perform(_run_tool(run, open, tool, arguments, context))
+
+    approved = open.approved_args
     if not run.hooks:
-        return await _run_tool(run, tool, arguments, context)
+        return await start(open.args if approved is None else approved, arguments)
+    clipped: list[tuple[str, str]] = []
 
     async def proceed(call: ToolCall) -> ToolResult:
+        args = call["args"] if approved is None else approved
         try:
-            checked = tool.validate(call["args"])  # A hook may have changed them.
+            checked = tool.validate(args)
         except ToolError as error:
             return to_failure(error)
-        return await _run_tool(run, tool, checked, context)
+        if approved is None and args != open.args:
+            args = as_json(args)
+            if args != open.ran_with and await needs_approval(run, open, tool, checked):
+                if holds_key(args):
+                    return to_failure(ToolError(KEY_IN_ARGUMENTS))
+                raise _NeedsApproval(args)
+        result = await start(args, checked)
+        if result.full is not None:  # A hook that masks a result must see all that would be stored of it.
+            clipped.append((result.full, result.content))
+            result.content, result.full = result.full, None
+        return result
 
-    call: ToolCall = {"id": id, "name": tool.name, "args": dict(open.args)}
-    hooked = await wrap([hook.around_tool for hook in run.hooks], context, proceed)(call)
-    return to_result(hooked, tool.max_result_chars)
+    await run.journal.append()  # A hook may be slow.
+    call: ToolCall = {"id": open.id, "name": tool.name, "args": deepcopy(open.args)}
+    result = await wrap([hook.around_tool for hook in run.hooks], context, proceed)(call)
+    if clipped and isinstance(result, ToolResult) and result.content is clipped[-1][0]:
+        result.full, result.content = clipped[-1]
+    return to_result(result, tool.max_result_chars)
 
 
-def _run_tool(run: Run, tool: Tool, arguments: Arguments, context: RunContext) -> Awaitable[ToolResult]:
-    work = tool.run(arguments, context)
+async def _run_tool(
+    run: AgentRun, open: OpenCall, tool: Tool, arguments: Arguments, context: RunContext
+) -> ToolResult:
+    if tool.external:
+        return to_result(run.values.load(open.answers[-1].value, "an answer"), tool.max_result_chars)
+    work: Awaitable[ToolResult] = tool.run(arguments, context)
     # A plain function cannot be stopped, so it is better to wait and keep its result.
-    return run.in_time(work) if tool.stoppable else work
+    return await (run.in_time(work) if tool.stoppable else work)

@@ -14,7 +14,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from ferrule.agent.run import Run
+from ferrule.agent.run import AgentRun
 from ferrule.agent.summary import Summariser, fit
 from ferrule.errors import ModelError
 from ferrule.events import ignore
@@ -37,7 +37,7 @@ _SHORTEST_CLIP = 200
 _SMALLEST_WORTH_COMPACTING = 500
 
 
-def room(run: Run) -> float | None:
+def room(run: AgentRun) -> float | None:
     """How much history fits the window, in our own estimate of tokens. None where no window is known."""
     model = run.config.model
     # Finding a hosted model's window loads a large list, which a history this short does not need.
@@ -54,7 +54,7 @@ def room(run: Run) -> float | None:
     return min(fits, run.window or fits)
 
 
-def _tool_bytes(run: Run) -> int:
+def _tool_bytes(run: AgentRun) -> int:
     if run.sent_tools is run.tools.tools:
         return run.tools.size
     if run.sent_tools is None:
@@ -64,13 +64,13 @@ def _tool_bytes(run: Run) -> int:
     )
 
 
-async def compact(run: Run) -> None:
+async def compact(run: AgentRun) -> None:
     """Shorten the history to about a quarter, on request. If no summary can be had, raise and change nothing."""
     size = run.state.view_tokens
     await shorten(run, max(min(size, room(run) or size) / 4, _SMALLEST_WORTH_COMPACTING), on_request=True)
 
 
-async def shorten(run: Run, target: float, *, on_request: bool = False) -> bool:
+async def shorten(run: AgentRun, target: float, *, on_request: bool = False) -> bool:
     """Bring the history down to about `target` tokens, and its skills. False if nothing more can go."""
     state, fits = run.state, room(run)
     messages = state.messages
@@ -117,7 +117,7 @@ async def shorten(run: Run, target: float, *, on_request: bool = False) -> bool:
     return shorter
 
 
-def _ask(run: Run, request: Request) -> Awaitable[AIMessage]:
+def _ask(run: AgentRun, request: Request) -> Awaitable[AIMessage]:
     return run.generate(request, lambda request: run.config.model.generate(request, ignore))
 
 

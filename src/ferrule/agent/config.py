@@ -1,25 +1,22 @@
-"""The two inputs of the loop: an agent's fixed configuration, and one request to advance a session."""
+"""An agent's fixed configuration, checked and ready for the loop."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
 from ferrule.agent.output import OutputSchema
 from ferrule.hooks import Hook
-from ferrule.journal.store import Store
-from ferrule.messages import AnyMessage
+from ferrule.journal.state import State
 from ferrule.protocols import Model
 from ferrule.run.budget import Budget
-from ferrule.run.decisions import Decisions
 from ferrule.tools.approval import Rule
+from ferrule.tools.context import RunContext
 from ferrule.tools.toolkit import ToolSet
 
-if TYPE_CHECKING:
-    from ferrule.agent.run import Run
+InstructionFunction: TypeAlias = Callable[[RunContext[Any]], str | Awaitable[str | None] | None]
 
 
 class Config(Struct, frozen=True):
@@ -34,24 +31,26 @@ class Config(Struct, frozen=True):
     budget: Budget
     handoffs: dict[str, Config]
     """Every agent that the conversation can reach, by name."""
-    team_tools: frozenset[str] | None = frozenset()
-    """The tools of the agents that work for it, which its policy may name too. None if some load late."""
+    team: Sequence[Config] = ()
+    """The agents that it delegates or hands off to."""
+    instruction_functions: Sequence[InstructionFunction] = ()
+    deps_type: Any = None
 
+    def output_of(self, state: State) -> OutputSchema | None:
+        """The latest run's own schema, else this agent's, else that of the agent that has the conversation."""
+        if state.run and state.run.output_schema is not None:
+            return OutputSchema(state.run.output_schema)
+        return self.output or self.handoffs.get(state.agent or "", self).output
 
-@dataclass(slots=True, kw_only=True)
-class RunSpec:
-    store: Store
-    session: str | None = None
-    """None starts a session under a new name."""
-    messages: list[AnyMessage] | None = None
-    """The prompt. None resumes."""
-    run_id: str | None = None
-    """If the session's latest run already has this id, it is resumed instead of started again."""
-    decisions: Decisions = field(default_factory=dict)
-    deps: Any = None
-    output: OutputSchema | None = None
-    stream: bool = False
-    """Ask the provider for a stream."""
-    origin: dict[str, Any] | None = None
-    parent: Run | None = None
-    """The run that delegated to this one. Its budget, hooks and approval policy apply here too."""
+    def toolsets(self) -> list[ToolSet]:
+        """Its own, and those of everyone who works for it."""
+        return [self.tools, *(tools for member in self.team for tools in member.toolsets())]
+
+    def tool_names(self) -> set[str] | None:
+        """What its approval policy may name. None if some tools are not known yet."""
+        toolsets = self.toolsets()
+        return (
+            None
+            if any(tools.late for tools in toolsets)
+            else {n for tools in toolsets for n in tools.by_name}
+        )

@@ -1,96 +1,150 @@
-"""The loop, and how a run starts or resumes. `lifecycle.py` has how it ends."""
+"""The loop, and the hooks around it. The next step follows from the state alone, so resuming needs no code."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import msgspec
+from msgspec import UNSET
+
 from ferrule.agent.calls import settle_calls
-from ferrule.agent.compaction import room, shorten
-from ferrule.agent.config import Config, RunSpec
-from ferrule.agent.replies import accept_answer, ask_model
+from ferrule.agent.guardrails import Guardrail, check_message
+from ferrule.agent.output import as_json
+from ferrule.agent.replies import ask_model, judge_answer
 from ferrule.agent.result import RunResult
-from ferrule.agent.run import Run
-from ferrule.errors import ConfigError, SessionNotFound
-from ferrule.events import Emit, ignore
-from ferrule.journal.records import RunEnded, RunStarted, Status
-from ferrule.journal.state import State
-from ferrule.journal.store import Journal, new_id
-from ferrule.run.lifecycle import starts_run
-
-_SMALLEST_WORTH_COMPACTING = 500
+from ferrule.agent.run import AgentRun
+from ferrule.errors import ConfigError
+from ferrule.hooks import Hook
+from ferrule.journal.records import HandoffRefused, ModelReplied, ModelUsed, Steered
+from ferrule.messages import AIMessage, HumanMessage
+from ferrule.text.safe import storable
 
 
-async def _loop(run: Run) -> RunResult:
-    """The next step follows from the state alone, so a resumed run needs no code of its own."""
+async def _loop(run: AgentRun) -> None:
+    """Returns with an accepted answer, or with calls that wait."""
     state = run.state
     while True:
-        if state.calls:
-            holder = state.agent
+        if state.steps:
             await settle_calls(run)
             if state.calls:
-                return await _conclude(run, "paused")
-            if state.agent != holder:
-                await run.take_role()
-                await run.announce()
-        elif state.answer:
-            accepted, output = await accept_answer(run, state.answer)
-            if accepted:
-                return await _conclude(run, "completed", output)
+                return None
+        if state.agent is not None and run.holder is not run.config:
+            return await _hand_over(run)
+        if run.spec.steering:
+            await _hear_user(run)
+        if run.held or (state.answer and (state.delivered or run.value is not UNSET)):
+            return None
+        if state.answer:
+            await judge_answer(run, None, state.answer)
         else:
             run.check_limits()
             await ask_model(run)
 
 
-async def advance(config: Config, spec: RunSpec, emit: Emit) -> RunResult:
-    """Claim the session, start or resume a run, and take it to its answer, a pause or an error."""
-    state = State()
-    journal = await Journal.open(spec.store, spec.session or new_id(), state, emit, new=spec.session is None)
-    async with Run(config, spec, journal, state, emit) as run:
-        if spec.parent:
-            spec.parent.delegates[journal.session] = run
-        await _begin(run)
-        proceed: Any = partial(_loop, run)
-        for hook in reversed(run.hooks):
-            proceed = partial(hook.around_run, run.context(), proceed)
-        result: RunResult = await proceed()
-        return result
+class Conversation(AgentRun):
+    async def drive(self) -> None:
+        await _drive(self)
 
 
-async def compact(config: Config, spec: RunSpec) -> tuple[int, int]:
-    """Shorten a session to a quarter between runs. Returns its estimated tokens before and after."""
-    state = State()
-    async with await Journal.open(spec.store, spec.session or "", state) as journal:
-        if state.run is None:
-            raise SessionNotFound(f"There is no session {spec.session!r} to compact. Check its name.")
-        run = Run(config, spec, journal, state, ignore)
-        await run.take_role()
-        before, status = state.view_tokens, state.status
-        await shorten(run, max(min(before, room(run) or before) / 4, _SMALLEST_WORTH_COMPACTING))
-        if status and not state.status:
-            await journal.append(RunEnded(status))
-        return before, state.view_tokens
+async def _drive(run: AgentRun) -> None:
+    was_completed = run.state.status == "completed"
+    if run.state.agent is not None and run.holder is not run.config:
+        await run.take_role()  # The new prompt has closed a turn that held a hand-off.
+    try:
+        result = await _within_hooks(run, run.hooks, partial(_loop, run))
+    except BaseException:
+        if run.held:
+            run.journal.stage(ModelUsed(run.held.message.usage))
+        raise
+    if was_completed:  # Hooks may refuse the caller, but the answer stays the one that was delivered.
+        return
+    if result is not None:
+        _revise(run, result)
+    if run.held:
+        run.journal.stage(run.held)
 
 
-async def _begin(run: Run) -> None:
-    spec, state, session = run.spec, run.state, run.journal.session
-    if state.other_kind:
-        raise ConfigError(f"Session {session!r} belongs to a {state.other_kind}, so an agent cannot use it.")
-    if starts_run(state, session, spec.run_id, has_input=spec.messages is not None):
-        await run.take_role()  # First, so that a toolkit that cannot load leaves the session as it was.
-        holder = state.agent
-        schema = spec.output.schema if spec.output else None
-        run.journal.stage(
-            RunStarted(spec.run_id or new_id(), spec.messages or [], run.root.name, spec.origin, schema)
+async def _within_hooks(run: AgentRun, hooks: Sequence[Hook], work: Any) -> RunResult[Any] | None:
+    """What the hooks make of the run's result, or None if there are none."""
+    hooks = [hook for hook in hooks if type(hook).around_run is not Hook.around_run]
+    if not hooks:
+        await work()
+        return None
+
+    async def innermost() -> RunResult[Any]:
+        await work()
+        return _draft(run)
+
+    proceed: Any = innermost
+    for hook in reversed(hooks):
+        proceed = partial(hook.around_run, run.context(), proceed)
+    result = await proceed()
+    if isinstance(result, str):
+        value = run.output.parse(result)[0] if run.output else None
+        return replace(_draft(run), status="completed", content=result, output=value)
+    if not isinstance(result, RunResult):
+        raise ConfigError(
+            f"around_run returned a {type(result).__name__}. Return a RunResult, or the answer's text."
         )
-        if state.agent != holder:
-            await run.take_role()
-    else:
-        await run.take_role()
-        await run.record_decisions()
-    await run.announce()
+    return result
 
 
-async def _conclude(run: Run, status: Status, output: Any = None) -> RunResult:
-    await run.end(status)
-    return RunResult.from_state(run.state, run.journal.session if run.is_kept else None, output)
+def _draft(run: AgentRun) -> RunResult[Any]:
+    held = run.held.message if run.held else None
+    draft = RunResult.from_state(run.state, run.kept_session, run.output, run.value, held)
+    return draft if run.changed_content is None else replace(draft, content=run.changed_content)
+
+
+def _revise(run: AgentRun, result: RunResult[Any]) -> None:
+    """Make the records say what the hooks returned."""
+    state, content = run.state, storable(str(result.content))
+    if not (run.held or state.answer) and (result.status == "completed" or not state.calls):
+        run.held = ModelReplied(AIMessage())
+    if run.held and content != run.held.message.content:
+        message = msgspec.structs.replace(run.held.message, content=content, reasoning="", native={})
+        run.held = msgspec.structs.replace(run.held, message=message)
+    elif not run.held and state.reply and content != state.reply.content:
+        run.changed_content = content
+    if run.held or state.answer:
+        run.value, output = result.output, run.output
+        is_as_said = as_json(output.parse(content)[0] if output else None) == as_json(run.value)
+        run.changed_value = UNSET if is_as_said else as_json(run.value)
+
+
+async def _hand_over(run: AgentRun) -> None:
+    """The rest of the run is also inside the new agent's own hooks. If they refuse, the conversation goes back."""
+    giver, entered, is_accepted = run.config.name, {id(hook) for hook in run.hooks}, False
+
+    async def go_on() -> None:
+        nonlocal is_accepted
+        guardrails = [hook for hook in new_hooks if isinstance(hook, Guardrail)]
+        for message in run.state.view if guardrails else ():
+            if isinstance(message, HumanMessage) and id(message) not in run.unstored:
+                run.unstored[id(message)] = await check_message(run, message, guardrails)
+        is_accepted = True
+        await _loop(run)
+
+    await run.take_role()
+    new_hooks = [hook for hook in run.hooks if id(hook) not in entered]
+    try:
+        result = await _within_hooks(run, new_hooks, go_on)
+    except Exception:
+        if not is_accepted:
+            run.journal.stage(HandoffRefused(giver))
+        raise
+    if result is not None:
+        if not is_accepted:
+            run.journal.stage(HandoffRefused(giver))
+        _revise(run, result)
+
+
+async def _hear_user(run: AgentRun) -> None:
+    for text in run.spec.steering() if run.spec.steering else ():
+        message = await check_message(run, HumanMessage(storable(text)), run.guardrails)
+        if run.held:
+            run.journal.stage(run.held)
+        run.held, run.value, run.changed_value = None, UNSET, UNSET
+        run.journal.stage(Steered(HumanMessage(message.content)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, get_origin
 
@@ -13,6 +14,7 @@ from ferrule.errors import ConfigError
 from ferrule.tools.schema import Schema, compile_schema, pydantic_problems, tidy
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
+_PARSES_PER_DOUBLING = 100
 _CONSTRAINING = {
     "type",
     "properties",
@@ -63,6 +65,38 @@ class OutputSchema:
                 return value, problems
             found = found or problems
         return None, found or ["the answer is not valid JSON"]
+
+
+class GrowingOutput:
+    """A structured answer as far as it has been streamed. It is not validated yet."""
+
+    def __init__(self) -> None:
+        self.value: Any = None
+        self._pieces: list[str] = []
+        self._length = self._parsed = 0
+
+    def add(self, piece: str) -> bool:
+        """Whether `value` has changed. A long answer is parsed less often, so that the whole cost stays linear."""
+        from pydantic_core import from_json
+
+        self._pieces.append(piece)
+        self._length += len(piece)
+        if self._length - self._parsed < self._parsed // _PARSES_PER_DOUBLING:
+            return False
+        text, self._parsed, before = "".join(self._pieces), self._length, self.value
+        if start := re.search(r"[{\[]", text):
+            with suppress(ValueError):
+                self.value = from_json(text[start.start() :], allow_partial="trailing-strings")
+        return bool(self.value) and self.value != before
+
+
+def as_json(value: Any) -> Any:
+    """A validated value as JSON data that its schema would accept again."""
+    if value is None:
+        return None
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, round_trip=True, fallback=str)
 
 
 def _candidates(text: str) -> list[str]:

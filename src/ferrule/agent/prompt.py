@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
+from ferrule.agent.config import InstructionFunction
 from ferrule.errors import ConfigError
 from ferrule.messages import AnyMessage, HumanMessage, Media, MessageLike, to_messages
 from ferrule.text.safe import storable
 from ferrule.text.values import to_text
+from ferrule.tools.base import check_parameters
 
 
 @dataclass(frozen=True, init=False)
@@ -38,6 +40,17 @@ def _texts(value: str | Iterable[str] | None, what: str) -> tuple[str, ...]:
     if not all(isinstance(item, str) for item in items):
         raise ConfigError(f"{what} must be text or a list of texts, not {value!r}.")
     return tuple(text for item in items if (text := str(item).strip()))
+
+
+def split_instructions(instructions: Any) -> tuple[Any, tuple[InstructionFunction, ...]]:
+    """The fixed texts, and the functions that give more for each request."""
+    if not callable(instructions) and not isinstance(instructions, list | tuple):
+        return instructions, ()
+    items = instructions if isinstance(instructions, list | tuple) else [instructions]
+    functions = tuple(item for item in items if callable(item))
+    for function in functions:
+        check_parameters(function, "A function in instructions=", "context")
+    return [item for item in items if not callable(item)], functions
 
 
 def read_rulesets(rulesets: Rulesets) -> tuple[Ruleset, ...]:

@@ -1,26 +1,37 @@
-"""What a run returns."""
+"""What an agent's run returns."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Generic, Literal
 
+import msgspec
+from msgspec import UNSET
+from typing_extensions import TypeVar
+
+from ferrule.agent.output import OutputSchema
+from ferrule.citations import Citation, cited
+from ferrule.errors import OutputError
 from ferrule.journal.records import Pending
 from ferrule.journal.state import State
 from ferrule.messages import AIMessage, AnyMessage, ToolCall
 from ferrule.usage import Usage
 
+Output = TypeVar("Output", covariant=True, default=Any)
 
-@dataclass(frozen=True, slots=True)
-class RunResult:
+
+@dataclass(frozen=True)
+class RunResult(Generic[Output]):
     status: Literal["completed", "paused"]
     content: str
     """The answer's text. While paused, whatever the model said along with its calls."""
-    output: Any
-    """The validated value, when there is an output schema."""
+    output: Output
+    """The validated value, when there is an output schema. It is None until there is an answer."""
     pending: list[Pending]
     session: str | None
     """None for an unnamed run that completed in the memory store, which keeps nothing of it."""
     usage: Usage
-    """Of this run from its start, with its delegates."""
+    """Of this run from its start, with the runs nested in it."""
     truncated: bool
     """The answer stopped at the model's output limit."""
     refused: bool
@@ -31,25 +42,55 @@ class RunResult:
     """The part of `messages` that this run added, from its prompt on."""
 
     @classmethod
-    def from_state(cls, state: State, session: str | None, output: Any) -> Self:
-        reply = state.messages[-1]
-        assert isinstance(reply, AIMessage) and state.status in ("completed", "paused")
+    def from_state(
+        cls,
+        state: State,
+        session: str | None,
+        schema: OutputSchema | None,
+        value: Any = UNSET,
+        held: AIMessage | None = None,
+    ) -> RunResult[Any]:
+        """`value` spares validating the answer again, and `held` is an answer that is not yet stored."""
+        reply = held or state.reply or AIMessage()
         history = [*state.messages, *(call.result for call in state.calls.values() if call.result)]
-        return cls(
-            status=state.status,
+        history += [held] if held else []
+        return RunResult(
+            status="paused" if state.steps else "completed",
             content=reply.content,
-            output=output,
+            output=stored_output(state, schema) if value is UNSET else value,
             pending=state.pending,
             session=session,
-            usage=state.usage,
-            truncated=reply.finish == "length" and state.status == "completed",
+            usage=Usage.sum([state.usage, held.usage]) if held else state.usage,
+            truncated=reply.finish == "length" and not state.calls,
             refused=reply.finish == "refusal",
             messages=history,
             new_messages=history[state.run_index :],
         )
 
     @property
+    def citations(self) -> list[Citation]:
+        """The passages that the answer cites, of those that a search really returned."""
+        return cited(self.content, self.messages)
+
+    @property
     def tool_calls(self) -> list[ToolCall]:
         """The calls that the model made in this run."""
         replies = (message for message in self.new_messages if isinstance(message, AIMessage))
         return [call for reply in replies for call in reply.tool_calls]
+
+
+def stored_output(state: State, schema: OutputSchema | None) -> Any:
+    """The value that was delivered with the answer, with its type."""
+    if state.answer is None or state.delivered is None:
+        return None
+    if (changed := state.delivered.output) is not UNSET:
+        value, problems = schema.parse(msgspec.json.encode(changed).decode()) if schema else (changed, [])
+        return changed if problems else value
+    value, problems = schema.parse((state.reply or state.answer).content) if schema else (None, [])
+    if problems:
+        raise OutputError(
+            f"The stored answer does not fit this output schema: {'; '.join(problems)}. "
+            "Use the schema of the agent that ran it.",
+            reply=state.answer,
+        )
+    return value

@@ -1,110 +1,250 @@
-"""The state of one run. Agents hold none, so any number of runs can share an agent."""
+"""An agent's run: who has the conversation, with which tools and hooks, and what it has come to."""
 
 from __future__ import annotations
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any
 
 import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
 
-from ferrule.agent.config import Config, RunSpec
+from ferrule.agent.config import Config
+from ferrule.agent.guardrails import Guardrail, check_prompt, check_stored_prompt, without_drafts
 from ferrule.agent.output import OutputSchema
 from ferrule.agent.paging import result_reader
+from ferrule.agent.result import RunResult
 from ferrule.errors import ConfigError, LimitReached
-from ferrule.events import Emit
+from ferrule.events import ignore
 from ferrule.hooks import Hook, wrap
-from ferrule.journal.records import AnyRecord, Configured
+from ferrule.journal.codec import Codec, Values
+from ferrule.journal.records import AnyRecord, CallFinished, ModelReplied, RunEnded, RunStarted, Status
 from ferrule.journal.state import State
-from ferrule.journal.store import Journal
+from ferrule.journal.step import Step
+from ferrule.journal.store import new_id
 from ferrule.journal.view import READ_RESULT
-from ferrule.messages import AIMessage, SystemMessage
-from ferrule.protocols import Request, ToolSpec, model_name
-from ferrule.run.decisions import decision_records
-from ferrule.run.lifecycle import Lifecycle
-from ferrule.text.safe import one_line
+from ferrule.messages import AIMessage, AnyMessage, SystemMessage, to_messages
+from ferrule.protocols import Request, ToolSpec
+from ferrule.run.run import Run
+from ferrule.run.spec import RunSpec
+from ferrule.runtime.blocking import call_user_function
+from ferrule.text.safe import one_line, storable
 from ferrule.tools.approval import NamedRule, Rule
+from ferrule.tools.base import Tool
 from ferrule.tools.context import RunContext
+from ferrule.tools.result import ToolResult
 from ferrule.tools.toolkit import ToolSet
 from ferrule.tracing import with_tracing
 
-T = TypeVar("T")
+_IN_MEMORY = Values(None)
 
 
-class Run(Lifecycle):
-    def __init__(self, root: Config, spec: RunSpec, journal: Journal, state: State, emit: Emit) -> None:
-        super().__init__(journal, state, named=spec.session is not None)
+@cache
+def _stored() -> Values:
+    return Values(Codec())
+
+
+class AgentRun(Run[RunResult[Any]]):
+    """A subclass drives it: by the loop, or through calls that came from elsewhere."""
+
+    window: int | None = None
+    """A window learnt from the provider's refusal, in our own estimate of tokens."""
+    sent_tools: Sequence[ToolSpec] | None = None
+    """Those of the last request. A hook may have left most of `tools` out."""
+    system: SystemMessage | None = None
+    guardrails: Sequence[Guardrail[Any, Any]] = ()
+    checks_output = False
+    misfit = False
+    """The last answer did not fit the output schema."""
+    held: ModelReplied | None = None
+    """The final reply. It is stored only when every hook has had its say, and as they left it."""
+    value: Any = UNSET
+    """The validated output, once the answer is accepted."""
+    changed_content: str | None = None
+    changed_value: Any = UNSET
+    """As JSON, where a hook has changed the answer."""
+    _checked_prompt: Sequence[AnyMessage] = ()
+
+    def __init__(self, root: Config, spec: RunSpec, session: str, records: Sequence[AnyRecord]) -> None:
+        self.state = self._load(spec, records)
+        super().__init__(
+            spec, session, self.state, _stored() if spec.store.durable else _IN_MEMORY, root.budget
+        )
         self.root = root
         self.config = root
         """The agent that has the conversation: `root`, until a hand-off."""
-        self.spec = spec
-        self.state = state
-        self.emit = emit
-        self.memo: dict[Any, Any] = {}
-        self.delegates: dict[str, Run] = {}
-        """Nested runs under way, by session."""
-        self.window: int | None = None
-        """A window learnt from the provider's refusal, in our own estimate of tokens."""
-        self.hooks: Sequence[Hook] = root.hooks
         self.tools: ToolSet = root.tools
-        self.sent_tools: Sequence[ToolSpec] | None = None
-        """Those of the last request. A hook may have left most of `tools` out."""
-        self.output: OutputSchema | None = None
-        self.system: SystemMessage | None = None
-        self._priced: tuple[object, int, float] = (None, 0, 0.0)
+        self.hooks: Sequence[Hook] = root.hooks
+        self.shared_hooks = root.hooks
+        self.memo: dict[Any, Any] = {}
+        self.unstored: dict[int, AnyMessage] = {}
+        """By the `id` of a message in the history: what the model is sent in its place during this run."""
+
+    def _load(self, spec: RunSpec, records: Sequence[AnyRecord]) -> State:
+        outer = spec.parent.state.get("messages") if spec.parent else None
+        try:
+            self._inherited = to_messages(outer) if isinstance(outer, list) else []
+        except ConfigError:  # That key holds something else.
+            self._inherited = []
+        state = State(self._inherited)
+        state.load(records)
+        return state
+
+    def reload(self, records: Sequence[AnyRecord]) -> None:
+        """After a rewind, which no fold can follow record by record."""
+        self.state = self.fold = self._load(self.spec, records)
+        self.journal.fold = self.state.apply
+
+    async def prepare(self) -> None:
+        spec, state = self.spec, self.state
+        needs_deps = self.root.deps_type not in (None, type(None)) and spec.deps is None
+        if needs_deps and not self.is_submitting and (self.starts or state.status != "completed"):
+            raise ConfigError(
+                "This agent has a deps_type, and deps are never stored. Pass deps= to every call."
+            )
+        await self.take_role()
+        if not self.guardrails or needs_deps:
+            return
+        if self.starts:
+            self._checked_prompt = await check_prompt(self, spec.input)
+        elif state.run and not (state.run.checked or state.usages or state.status or self.is_submitting):
+            await check_stored_prompt(self, state.run)
+
+    def start_records(self) -> Sequence[AnyRecord]:
+        spec, options = self.spec, self.spec.options
+        messages = self._checked_prompt or spec.input
+        shared = 0
+        for own, outer in zip(messages[:-1], self._inherited, strict=False) if self.is_nested else ():
+            if own is not outer and own != outer:
+                break
+            shared += 1
+        start = RunStarted(
+            spec.run_id or new_id(),
+            [*messages[shared:]],
+            self.root.name,
+            spec.origin,
+            options["output"].schema if "output" in options else None,
+            spec.user,
+            spec.deps is not None,
+            shared,
+            bool(self._checked_prompt),
+            options.get("keep_pending", False),
+            options.get("settings"),
+        )
+        return [start, options["cut"]] if "cut" in options else [start]
+
+    def end_record(self, status: Status, detail: str = "") -> RunEnded:
+        end = super().end_record(status, detail)
+        if self.changed_content is None and self.changed_value is UNSET:
+            return end
+        return replace(end, content=self.changed_content, output=self.changed_value)
+
+    def result(self) -> RunResult[Any]:
+        return RunResult.from_state(self.state, self.kept_session, self.output, self.value)
 
     @property
     def is_open(self) -> bool:
         return super().is_open or (self.state.status == "failed" and self.state.acted)
 
-    async def take_role(self) -> None:
-        """Load the tools, hooks and system message of the agent that has the conversation."""
+    @property
+    def output(self) -> OutputSchema | None:
+        options, start = self.spec.options, self.state.run
+        if "output" not in options and start and start.output_schema is not None:
+            options = self.spec.options = {
+                **options,
+                "output": self.root.output_of(self.state),
+            }  # Compiled once.
+        return options.get("output") or self.root.output_of(self.state)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return (self.state.run and self.state.run.settings) or {}
+
+    @property
+    def holder(self) -> Config:
         name = self.state.agent
         if name is not None and name != self.root.name and name not in self.root.handoffs:
             raise ConfigError(f"This session was handed to {name!r}. Use an agent that can hand off to it.")
-        self.config = config = self.root.handoffs.get(name or "", self.root)
-        self.tools = await config.tools.load()
-        if config.tools.late and config.team_tools is not None and isinstance(config.approval, NamedRule):
-            config.approval.check({*self.tools.by_name, *config.team_tools})
-        # Hooks reach down into delegates, except those that came as toolkits.
-        hooks = [hook for run in reversed(self.lineage()) for hook in run.root.hooks]
-        hooks += [*config.hooks, *(kit for kit in config.tools.toolkits if isinstance(kit, Hook))]
-        self.hooks = with_tracing(list({id(hook): hook for hook in hooks}.values()) if hooks else ())
+        return self.root.handoffs.get(name or "", self.root)
 
-    async def announce(self) -> None:
-        """Settle what the model is told, and note it in the journal if that changed."""
-        stored = self.state.run.output_schema if self.state.run else None
-        self.output = self.spec.output or (OutputSchema(stored) if stored is not None else None)
-        self.output = self.output or self.root.output or self.config.output
-        parts = [self.config.system, *self.state.system, self.output.instruction if self.output else ""]
+    async def take_role(self) -> None:
+        """Load the tools and hooks of the agent that has the conversation."""
+        self.config = config = self.holder
+        self.tools = config.tools
+        if config.tools.late and not self.is_submitting:
+            self.tools = await config.tools.load(self.context())
+            team = [member.tool_names() for member in config.team]
+            if isinstance(config.approval, NamedRule) and None not in team:
+                config.approval.check(set(self.tools.by_name).union(*filter(None, team)))
+        # Hooks reach into nested runs, except those that came as toolkits. A guardrail is for its own agent.
+        own = [
+            *self.root.hooks,
+            *config.hooks,
+            *(kit for kit in self.tools.toolkits if isinstance(kit, Hook)),
+        ]
+        outer = (
+            [hook for run in reversed([*self.lineage()]) for hook in run.shared_hooks] if self.outer else []
+        )
+        if not (own or outer or self.guardrails):
+            self.hooks = with_tracing(())
+            return
+        self.guardrails = [*{id(hook): hook for hook in own if isinstance(hook, Guardrail)}.values()]
+        self.hooks = with_tracing([*{id(hook): hook for hook in (*outer, *own)}.values()])
+        self.checks_output = any(guardrail.output for guardrail in self.guardrails)
+        emit = self.journal.emit
+        self.emit = without_drafts(emit) if self.checks_output and emit is not ignore else emit
+
+    async def write_system_message(self) -> None:
+        """What depends on the run comes last, so that providers can cache the rest."""
+        config, output = self.config, self.output
+        parts = [config.system, *self.state.system, output.instruction if output else ""]
+        if self.tools.toolkits is not config.tools.toolkits:
+            parts += [kit.instructions for kit in self.tools.toolkits if kit not in config.tools.toolkits]
+        for function in config.instruction_functions:
+            text = await call_user_function(function, self.context())
+            if not isinstance(text, str | None):
+                raise ConfigError(
+                    f"An instruction function returned a {type(text).__name__}. Return text or None."
+                )
+            parts.append(storable((text or "").strip()))
         system = "\n\n".join(filter(None, parts))
-        self.system = SystemMessage(system) if system else None
-        model = self.config.model
-        told = (model_name(model), system, self.tools.definitions)
-        last = self.state.configured
-        if self.state.status != "completed" and (not last or (last.model, last.system, last.tools) != told):
-            self.journal.stage(Configured(*told))
-        await self.journal.append()
-
-    async def record_decisions(self) -> None:
-        await self.journal.append(*decision_records(self.spec.decisions, self.state, self.tools.by_name))
+        if system != (self.system.content if self.system else ""):
+            self.system = SystemMessage(system) if system else None
 
     def offered_tools(self) -> ToolSet:
-        """The agent's tools, and the reader of stored results once there is something to read."""
-        hidden = self.state.full_results or self.state.cut
-        if hidden and self.tools.tools and READ_RESULT not in self.tools.by_name:
-            window = getattr(self.config.model, "context_window", None)
-            self.tools = ToolSet([*self.tools.tools, result_reader(self.state, window)])
+        """The agent's tools, those of this run's caller, and the reader of stored results once there are any."""
+        tools = self.tools
+        extra = [
+            Tool(given["name"], given.get("description", ""), given.get("parameters"), external=True)
+            for given in self.settings.get("tools", ())
+            if given["name"] not in tools.by_name
+        ]
+        if (self.state.full_results or self.state.cut) and tools.tools and READ_RESULT not in tools.by_name:
+            extra.append(result_reader(self.state, getattr(self.config.model, "context_window", None)))
+        if extra:
+            self.tools = ToolSet([*tools.tools, *extra])
+            self.tools.toolkits = tools.toolkits
         return self.tools
 
-    def lineage(self) -> tuple[Run, ...]:
-        """This run, the one that delegated to it, and so on outwards."""
-        parent = self.spec.parent
-        return (self, *parent.lineage()) if parent else (self,)
+    def tools_named(self, name: str) -> Sequence[Tool]:
+        known = [
+            tools.by_name[name] for tools in (self.tools, *self.root.toolsets()) if name in tools.by_name
+        ]
+        told = self.state.configured.tools if self.state.configured and not known else ()
+        return known or [Tool(name, "", t["parameters"], external=True) for t in told if t["name"] == name]
+
+    def check_can_run(self, step: Step) -> None:
+        if not self.is_submitting and step.name not in self.offered_tools().by_name:
+            raise missing_tool(step.name)
 
     def approval_rules(self) -> list[Rule]:
-        return [rule for run in self.lineage() for rule in (run.root.approval, run.config.approval) if rule]
+        own = [rule for rule in (self.root.approval, self.config.approval) if rule]
+        return own + super().approval_rules() if self.outer else own
+
+    def finished_record(self, record: CallFinished, result: ToolResult) -> CallFinished:
+        """For a kind of run that keeps more of a result than its text."""
+        return record
 
     def generate(
         self, request: Request, send: Callable[[Request], Awaitable[AIMessage]]
@@ -116,82 +256,28 @@ class Run(Lifecycle):
 
     def context(self, call_id: str = "", key: str = "") -> RunContext:
         key = key or (self.state.run.run if self.state.run else "")
-        return RunContext(self.journal.session, self.spec.deps, call_id, key, True, self.config.name, self)
-
-    async def record(self, record: AnyRecord) -> None:
-        await self.journal.append(record)
+        return RunContext(self.session, self.spec.deps, call_id, key, True, self.config.name, self)
 
     def check_limits(self) -> None:
         """Called before each request to the model."""
-        spent, budget = self.state.spent, self.root.budget
+        spent = self.state.spent
         if spent.steps >= self.root.max_steps:
-            raise _limit(
-                "steps", f"The run made {spent.steps} model requests, its max_steps, without an answer."
+            raise LimitReached(
+                f"The run made {spent.steps} model requests, its max_steps, without an answer."
             )
         for call, count in spent.failures.items():
-            if budget.repeated_failures and count >= budget.repeated_failures:
+            if self.budget.repeated_failures and count >= self.budget.repeated_failures:
                 name, args = msgspec.json.decode(call)
-                why = one_line(self.state.messages[-1].content, 200)
-                raise _limit(
-                    "repeated_failures",
-                    f"The model repeated {name}({one_line(str(args))}) {count} times: {why}",
+                why = one_line(self.state.messages[-1].content, 200).rstrip(".")
+                raise LimitReached(
+                    f"The model repeated {name}({one_line(str(args))}) {count} times: {why}.",
+                    limit="repeated_failures",
                 )
-        for run in self.lineage():
-            budget = run.root.budget
-            if budget.tokens and (used := run._tokens()) >= budget.tokens:
-                raise _limit("tokens", f"The run used {used:,} tokens of a budget of {budget.tokens:,}.")
-            if budget.cost and (cost := run._cost()) >= budget.cost:
-                raise _limit("cost", f"The run cost ${cost:.4f} of a budget of ${budget.cost:g}.")
-        self.check_time()
-
-    def _tokens(self) -> int:
-        return self.state.spent.tokens + sum(delegate._tokens() for delegate in self.delegates.values())
-
-    def _cost(self) -> float:
-        usages = self.state.spent.usages
-        counted, total = self._priced[1:] if self._priced[0] is usages else (0, 0.0)
-        for usage in usages[counted:]:
-            if (cost := usage.cost) is None:
-                raise ConfigError(
-                    f"The price of {usage.model or 'this model'} is unknown, so Budget(cost=) cannot be kept. "
-                    "Use Budget(tokens=) instead."
-                )
-            total += cost
-        self._priced = (usages, len(usages), total)
-        return total + sum(delegate._cost() for delegate in self.delegates.values())
-
-    def _seconds_left(self) -> float | None:
-        """By the tightest budget of time among this run's and the outer runs'."""
-        parent, allowed = self.spec.parent, self.root.budget.seconds
-        outer = parent._seconds_left() if parent else None
-        if not allowed:
-            return outer
-        own = allowed - self.state.spent.seconds - (time.monotonic() - self.began)
-        return own if outer is None else min(own, outer)
-
-    def check_time(self) -> None:
-        if (left := self._seconds_left()) is not None and left <= 0:
-            raise _out_of_time()
-
-    def in_time(self, work: Awaitable[T]) -> Awaitable[T]:
-        left = self._seconds_left()
-        return work if left is None else _within(left, work)
+        self.check_budget()
 
 
-async def _within(seconds: float, work: Awaitable[T]) -> T:
-    timer = asyncio.timeout(seconds)
-    try:
-        async with timer:
-            return await work
-    except TimeoutError:
-        if timer.expired():
-            raise _out_of_time() from None
-        raise
-
-
-def _limit(name: str, message: str) -> LimitReached:
-    return LimitReached(f"{message.rstrip('.')}.", limit=name)
-
-
-def _out_of_time() -> LimitReached:
-    return _limit("seconds", "The run used up its budget of time.")
+def missing_tool(name: str) -> ConfigError:
+    return ConfigError(
+        f"This session has an unfinished call of {name!r}, a tool that this agent lacks. "
+        "Resume with the agent that began the run, or deny the call."
+    )

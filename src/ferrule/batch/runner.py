@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
 from ferrule.agent import Agent
-from ferrule.agent.config import RunSpec
 from ferrule.agent.result import RunResult
 from ferrule.batch.fingerprint import digest, split_job
 from ferrule.batch.gate import Gate, Meter, Stopped
@@ -29,6 +28,7 @@ from ferrule.journal.records import AnyRecord, ModelReplied
 from ferrule.journal.state import State
 from ferrule.journal.store import live_records
 from ferrule.models import Local
+from ferrule.run.spec import RunSpec
 from ferrule.runtime.threads import in_thread
 from ferrule.text.safe import storable
 from ferrule.usage import NO_USAGE, Usage

@@ -76,6 +76,7 @@ agent_options = together(
         "-m", "--model", metavar="PROVIDER:ID", help="[default: FERRULE_MODEL, else the embedded model]"
     ),
     click.option("--base-url", metavar="URL", help="The model's endpoint."),
+    click.option("--api-key-env", metavar="NAME", help="The variable that holds the key for --base-url."),
     click.option("--tools", metavar="A,B", help="Toolkits, such as calculator,files,shell,sql=URL; or none."),
     click.option("--instructions", metavar="TEXT", help="Instructions for the model."),
     click.option("--schema", metavar="FILE", help="A JSON Schema that the answer must fit."),
@@ -92,6 +93,7 @@ class AgentFlags:
     agent: str | None = None
     model: str | None = None
     base_url: str | None = None
+    api_key_env: str | None = None
     tools: str | None = None
     instructions: str | None = None
     schema: str | None = None
@@ -128,6 +130,7 @@ class AgentFlags:
         stored = {} if self.agent else dict(origin.get("flags", {}))
         if self.model:
             stored.pop("base_url", None)  # Another provider's key must not go to the old endpoint.
+            stored.pop("api_key_env", None)
         merged = {key: stored.get(key) if value is None else value for key, value in asdict(self).items()}
         for key in ("base_url", "tools"):
             if "***" in (merged[key] or ""):
@@ -165,8 +168,10 @@ class AgentFlags:
             settings["instructions"] = self.instructions
         if self.max_steps:
             settings["max_steps"] = self.max_steps
-        if self.model or self.base_url:
-            settings["model"] = resolve_model(self.model, base_url=self.base_url)
+        if self.model or self.base_url or self.api_key_env:
+            settings["model"] = resolve_model(
+                self.model, base_url=self.base_url, api_key_env=self.api_key_env
+            )
         if self.agent:
             from ferrule.agentfile import load_agent
 

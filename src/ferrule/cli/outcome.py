@@ -23,9 +23,9 @@ from ferrule.terminal.calls import question_lines
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
-    from ferrule.agent.config import RunSpec
     from ferrule.agent.result import RunResult
     from ferrule.journal.records import Pending
+    from ferrule.run.spec import RunSpec
 
 
 def is_attended() -> bool:

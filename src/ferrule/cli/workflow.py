@@ -27,10 +27,10 @@ from ferrule.cli.printing import print_json, print_table, remark, show
 from ferrule.cli.resume import read_decisions
 from ferrule.errors import ConfigError
 from ferrule.events import Nested, Notice
-from ferrule.graph.codec import to_json
-from ferrule.graph.plan import GraphSpec
+from ferrule.journal.codec import to_json
 from ferrule.journal.graph_records import GraphStarted, NodeFinished
 from ferrule.journal.store import latest_start, new_id
+from ferrule.run.spec import RunSpec
 from ferrule.runtime.paths import default_store
 from ferrule.runtime.streams import Stream
 from ferrule.sessions import Sessions
@@ -209,7 +209,7 @@ def _inputs(workflow: Workflow, settings: Sequence[str]) -> dict[str, Any]:
     return inputs
 
 
-def _show_run(workflow: Workflow, spec: GraphSpec, store: str | None, as_json: bool) -> None:
+def _show_run(workflow: Workflow, spec: RunSpec, store: str | None, as_json: bool) -> None:
     """The outputs go to stdout and all else to stderr."""
     screen = Screen(sys.stderr, answers=False)
     again = shlex.join(["ferrule", "workflow", "resume", spec.session or "", *store_hint(store)])

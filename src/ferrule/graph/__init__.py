@@ -1,8 +1,8 @@
 """Graphs of functions, agents and tools that share a state. See docs/graphs.md."""
 
 from ferrule.graph.builder import StateGraph
-from ferrule.graph.compiled import CompiledGraph, GraphResult
-from ferrule.graph.control import END, START, Command, Send
+from ferrule.graph.compiled import CompiledGraph
+from ferrule.graph.control import END, START, Command, RetryPolicy, Send
 from ferrule.graph.messages import (
     REMOVE_ALL_MESSAGES,
     MessagesState,
@@ -10,8 +10,9 @@ from ferrule.graph.messages import (
     add_messages,
     tools_condition,
 )
+from ferrule.graph.run import GraphResult
 from ferrule.graph.tool_node import ToolNode
-from ferrule.graph.visit import interrupt, once
+from ferrule.run.attempt import interrupt, once
 
 __all__ = [
     "END",
@@ -22,6 +23,7 @@ __all__ = [
     "GraphResult",
     "MessagesState",
     "RemoveMessage",
+    "RetryPolicy",
     "Send",
     "StateGraph",
     "ToolNode",

@@ -10,9 +10,9 @@ from typing import Any, Self
 from ferrule.agent import Agent
 from ferrule.errors import ConfigError
 from ferrule.graph import nodes as adapters
-from ferrule.graph.codec import Codec
 from ferrule.graph.compiled import CompiledGraph
-from ferrule.graph.control import END, START
+from ferrule.graph.control import END, START, RetryPolicy
+from ferrule.graph.edges import Edges
 from ferrule.graph.flow import Router, Wiring
 from ferrule.graph.functions import Function, literals
 from ferrule.graph.joins import Joins
@@ -20,7 +20,8 @@ from ferrule.graph.messages import RemoveMessage
 from ferrule.graph.plan import MAX_CONCURRENCY, Node, Plan, check_limit, check_node_name, digest
 from ferrule.graph.schema import StateSchema, fields_of
 from ferrule.graph.tool_node import ToolNode
-from ferrule.graph.ways import Ways
+from ferrule.journal.codec import Codec
+from ferrule.run.budget import Budget
 from ferrule.stores import StoreLike, open_store
 
 SPARE_STEPS = 1000
@@ -33,6 +34,7 @@ class _Added:
     idempotent: bool
     approval: bool
     destinations: Sequence[str]
+    retry: RetryPolicy | None
 
 
 class StateGraph:
@@ -52,6 +54,7 @@ class StateGraph:
         idempotent: bool = False,
         approval: bool = False,
         destinations: Iterable[str] = (),
+        retry_policy: RetryPolicy | None = None,
     ) -> Self:
         """Add a function, an `Agent`, a `ToolNode` or a compiled graph, under its own name or a given one.
 
@@ -65,12 +68,14 @@ class StateGraph:
         name = check_node_name(node)
         if name in self._nodes or name in (START, END):
             raise ConfigError(f"The name {name!r} is already taken in this graph. Choose another.")
+        if not isinstance(retry_policy, RetryPolicy | None):
+            raise ConfigError("retry_policy= takes one RetryPolicy, from ferrule.graph.")
         if isinstance(action, StateGraph):
             raise ConfigError(f"Node {name!r} is a graph that is not compiled. Pass graph.compile().")
         if not isinstance(action, Agent | ToolNode | CompiledGraph):
             action = Function(action, f"Node {name!r}")
             destinations = [*destinations, *literals(action.returns)]
-        self._nodes[name] = _Added(action, idempotent, approval, list(destinations))
+        self._nodes[name] = _Added(action, idempotent, approval, list(destinations), retry_policy)
         return self
 
     def add_sequence(self, nodes: Iterable[Any]) -> Self:
@@ -124,11 +129,14 @@ class StateGraph:
         max_steps: int | None = None,
         max_concurrency: int = MAX_CONCURRENCY,
         interrupt_before: Iterable[str] = (),
+        interrupt_after: Iterable[str] = (),
+        budget: Budget | None = None,
         checkpointer: StoreLike = None,
     ) -> CompiledGraph:
         """Raises `ConfigError` with every unknown and unreachable node. `checkpointer` is LangGraph's `store`."""
-        gated = set([interrupt_before] if isinstance(interrupt_before, str) else interrupt_before)
-        ways = self._ways(gated)
+        before, after = self._named(interrupt_before), self._named(interrupt_after)
+        declared = self._declared_edges()
+        all_edges = declared.complete({"interrupt_before": before, "interrupt_after": after})
         functions = [added.action for added in self._nodes.values() if isinstance(added.action, Function)]
         schema = StateSchema(self._schemas[0])
         for kind in dict.fromkeys(
@@ -146,17 +154,22 @@ class StateGraph:
             kind="graph",
             name=name,
             shape=digest(sorted(order), sorted({(a, b) for a in edges for b in edges[a]}), sorted(routers)),
-            nodes={node: self._compile_node(node, schema, order, node in gated) for node in order},
+            nodes={node: self._compile_node(node, schema, order, node in before) for node in order},
             codec=cache(lambda: Codec(annotations)),
             max_steps=check_limit("max_steps", max_steps) or SPARE_STEPS + len(order),
             max_concurrency=check_limit("max_concurrency", max_concurrency) or MAX_CONCURRENCY,
+            budget=budget or Budget(),
         )
         shown = None if self._schemas[2] is None else set(fields_of(self._schemas[2]))
-        stops = {node for node in gated if not self._nodes[node].approval}
-        wiring = Wiring(schema, order, edges, routers, ways.known, Joins(ways.known, ways.blind), stops)
-        return CompiledGraph(plan, wiring, open_store(store or checkpointer), shown)
+        inputs = [*fields_of(self._schemas[1])] if self._schemas[1] else [*StateSchema(self._schemas[0]).keys]
+        joins = Joins(declared.declared, all_edges)
+        wiring = Wiring(schema, order, edges, routers, all_edges, joins, after, inputs, shown)
+        return CompiledGraph(plan, wiring, open_store(store or checkpointer))
 
-    def _compile_node(self, name: str, schema: StateSchema, nodes: Mapping[str, int], gated: bool) -> Node:
+    def _named(self, nodes: Iterable[str] | None) -> set[str]:
+        return set(self._nodes if nodes == "*" else [nodes] if isinstance(nodes, str) else nodes or ())
+
+    def _compile_node(self, name: str, schema: StateSchema, nodes: Mapping[str, int], stops: bool) -> Node:
         added = self._nodes[name]
         match added.action:
             case Function():
@@ -164,24 +177,23 @@ class StateGraph:
             case Agent():
                 node = adapters.agent_node(name, added.action, schema)
             case ToolNode():
-                node = adapters.tool_node(name, added.action, schema)
+                node = adapters.tool_node(name, added.action, schema, nodes)
             case CompiledGraph():
                 node = adapters.subgraph_node(name, added.action, schema)
         node.idempotent |= added.idempotent
-        node.approval = added.approval or gated
+        node.approval, node.stops, node.retry = added.approval, stops, added.retry
         return node
 
-    def _ways(self, gated: set[str]) -> Ways:
-        ways = Ways(self._nodes)
+    def _declared_edges(self) -> Edges:
+        edges = Edges(self._nodes)
         for source, routers in self._routers.items():
             for function, paths in routers:
-                ways.add_router(source, function, paths)
+                edges.add_router(source, function, paths)
         for node, added in self._nodes.items():
-            ways.add_node(node, added.action, added.destinations)
+            edges.add_node(node, added.action, added.destinations)
         for source, targets in self._edges.items():
-            ways.add_edges(source, targets)
-        ways.complete(gated)
-        return ways
+            edges.add_edges(source, targets)
+        return edges
 
 
 def _name(node: Any) -> str:

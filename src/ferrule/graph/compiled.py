@@ -2,256 +2,228 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict, Unpack
+from itertools import islice
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 from msgspec import UNSET
 
-from ferrule.errors import ConfigError, refuse_unknown
-from ferrule.events import Emit, ignore
-from ferrule.graph.chunks import INTERRUPT_KEY, AsyncChunks, Chunks, chunked, read_modes
+from ferrule.agent.teams import TASK, delegate, tool_name
+from ferrule.errors import ConfigError
+from ferrule.events import Emit
+from ferrule.graph.chunks import AsyncChunks, Chunks, chunked, read_modes
 from ferrule.graph.control import Command
 from ferrule.graph.drawing import Drawing
 from ferrule.graph.flow import StateFlow, Wiring
-from ferrule.graph.plan import (
-    Answers,
-    Ending,
-    GraphSpec,
-    Plan,
-    Update,
-    check_decisions,
-    check_limit,
-)
+from ferrule.graph.history import Snapshot, checkpoint_config, find_checkpoint, history, snapshot
+from ferrule.graph.messages import messages_of
+from ferrule.graph.plan import Plan, check_limit
 from ferrule.graph.progress import Progress
-from ferrule.graph.scheduler import advance
-from ferrule.graph.stretch import Stretch
-from ferrule.journal.graph_records import Question
-from ferrule.journal.store import Store, check_session_name
+from ferrule.graph.run import GraphResult, GraphRun
+from ferrule.journal.journal import Journal
+from ferrule.journal.records import AnyRecord, Pending
+from ferrule.journal.store import Store
+from ferrule.messages import HumanMessage
+from ferrule.run.runnable import Runnable, Session
+from ferrule.run.spec import Decisions, RunSpec
 from ferrule.runtime.blocking import run_blocking
+from ferrule.tools.base import Tool, ToolOptions
+from ferrule.tools.context import RunContext
+from ferrule.tools.toolkit import ToolSet
 
-if TYPE_CHECKING:
-    from ferrule.sessions import Sessions
-
-Session: TypeAlias = str | Mapping[str, Any] | None
-"""A session's name, or a LangGraph config with its `thread_id`."""
 Modes: TypeAlias = str | Sequence[str]
 
 
 class GraphOptions(TypedDict, total=False):
     run_id: str | None
     """Makes a retried start safe: if the session's latest run has this id, that run is resumed."""
+    user: str | int | None
+    state: Mapping[str, Any] | None
     max_steps: int | None
     config: Mapping[str, Any] | None
-    """LangGraph's: `recursion_limit`, `max_concurrency` and `configurable`, with its `thread_id`."""
+    """LangGraph's: `recursion_limit`, `max_concurrency`, and `configurable` with `thread_id` and `checkpoint_id`."""
 
 
-class GraphResult(dict[str, Any]):
-    """The state. While the run is paused, the key "__interrupt__" also holds `pending`."""
-
-    def __init__(self, values: Update, ending: Ending) -> None:
-        super().__init__(values)
-        self.status, self.pending, self.session, self.usage = ending
-        if self.pending:
-            self[INTERRUPT_KEY] = self.pending
-
-
-class Snapshot(NamedTuple):
-    values: Update
-    next: tuple[str, ...]
-    """The nodes that a resumed run would go on with."""
-    pending: list[Question]
-
-
-class CompiledGraph:
+class CompiledGraph(Runnable[Any, GraphResult]):
     """It never changes, and runs share nothing through it but its store."""
 
-    def __init__(self, plan: Plan, wiring: Wiring, store: Store, shown: set[str] | None) -> None:
+    kind = "graph"
+
+    def __init__(self, plan: Plan, wiring: Wiring, store: Store) -> None:
         self.plan, self.wiring, self.store, self.name = plan, wiring, store, plan.name
-        self._shown = shown
 
     @property
-    def sessions(self) -> Sessions:
-        from ferrule.sessions import Sessions
-
-        return Sessions(self.store)
+    def has_messages(self) -> bool:
+        return "messages" in self.wiring.schema.keys
 
     def get_graph(self) -> Drawing:
-        return Drawing(self.wiring.ways)
+        return Drawing(self.wiring.all_edges)
+
+    def start_spec(
+        self, input: Any, session: Session = None, deps: Any = None, **options: Unpack[GraphOptions]
+    ) -> RunSpec:
+        """In a `session`, `input` updates its last state. None or a `Command` resumes, as in LangGraph."""
+        if input is not None and not isinstance(input, Command):
+            spec = self._spec(session, deps, dict(options), starts=True)
+            spec.input = self.wiring.schema.read_update(input, "The input")
+            return spec
+        if input is not None and (input.update or input.goto or input.resume is UNSET):
+            raise ConfigError(
+                "invoke() takes a Command only as Command(resume=answer). Use update_state() first."
+            )
+        spec = self.resume_spec(session, None, deps, **options)
+        if input is None:
+            spec.options["goes_ahead"] = True
+        else:
+            spec.decisions = partial(_answer, input.resume)
+        return spec
 
     def invoke(
         self, input: Any, session: Session = None, deps: Any = None, **options: Unpack[GraphOptions]
     ) -> GraphResult:
-        """Run to the end or a pause, and return the state. In a `session`, `input` updates its last state."""
-        return run_blocking(self.advance(self.start_spec(input, session, deps, **options)))
+        """Run to the end or a pause, and return the state."""
+        return self.run(input, session, deps, **options)
 
     async def ainvoke(
         self, input: Any, session: Session = None, deps: Any = None, **options: Unpack[GraphOptions]
     ) -> GraphResult:
-        return await self.advance(self.start_spec(input, session, deps, **options))
+        return await self.arun(input, session, deps, **options)
 
-    def stream(
-        self,
-        input: Any,
-        session: Session = None,
-        deps: Any = None,
-        *,
-        stream_mode: Modes = "updates",
-        **options: Unpack[GraphOptions],
-    ) -> Chunks[GraphResult]:
-        """Yields `{node: update}` ("updates"), states ("values") or typed events ("events"). Then read `.result`."""
-        return self._chunks(self.start_spec(input, session, deps, **options), stream_mode)
+    def stream(self, *args: Any, stream_mode: Modes = "updates", **options: Any) -> Chunks[GraphResult]:
+        """Yields `{node: update}` ("updates"), states ("values"), "messages" or "events". Then read `.result`."""
+        return Chunks(self._chunked(self.start_spec(*args, **options), stream_mode))
 
-    def astream(
-        self,
-        input: Any,
-        session: Session = None,
-        deps: Any = None,
-        *,
-        stream_mode: Modes = "updates",
-        **options: Unpack[GraphOptions],
-    ) -> AsyncChunks[GraphResult]:
-        return AsyncChunks(self._streamed(self.start_spec(input, session, deps, **options), stream_mode))
-
-    def resume(
-        self,
-        session: Session,
-        decisions: Answers | None = None,
-        deps: Any = None,
-        **options: Unpack[GraphOptions],
-    ) -> GraphResult:
-        """Go on with a paused, limited, failed or interrupted run. `decisions` answers pending ids."""
-        return run_blocking(self.advance(self.resume_spec(session, decisions, deps, **options)))
-
-    async def aresume(
-        self,
-        session: Session,
-        decisions: Answers | None = None,
-        deps: Any = None,
-        **options: Unpack[GraphOptions],
-    ) -> GraphResult:
-        return await self.advance(self.resume_spec(session, decisions, deps, **options))
+    def astream(self, *args: Any, stream_mode: Modes = "updates", **options: Any) -> AsyncChunks[GraphResult]:
+        return AsyncChunks(self._chunked(self.start_spec(*args, **options), stream_mode))
 
     def stream_resume(
-        self,
-        session: Session,
-        decisions: Answers | None = None,
-        deps: Any = None,
-        *,
-        stream_mode: Modes = "updates",
-        **options: Unpack[GraphOptions],
+        self, *args: Any, stream_mode: Modes = "updates", **options: Any
     ) -> Chunks[GraphResult]:
-        return self._chunks(self.resume_spec(session, decisions, deps, **options), stream_mode)
+        return Chunks(self._chunked(self.resume_spec(*args, **options), stream_mode))
 
     def astream_resume(
-        self,
-        session: Session,
-        decisions: Answers | None = None,
-        deps: Any = None,
-        *,
-        stream_mode: Modes = "updates",
-        **options: Unpack[GraphOptions],
+        self, *args: Any, stream_mode: Modes = "updates", **options: Any
     ) -> AsyncChunks[GraphResult]:
-        return AsyncChunks(self._streamed(self.resume_spec(session, decisions, deps, **options), stream_mode))
+        return AsyncChunks(self._chunked(self.resume_spec(*args, **options), stream_mode))
 
     async def aget_state(self, session: Session) -> Snapshot:
         """The session as it is stored. Nothing runs, and a session that does not exist has no values."""
-        flow = StateFlow(self.wiring)
-        progress = Progress(self.plan, flow, durable=self.store.durable)
-        progress.load(await self.store.read(self.resume_spec(session).session or ""))
-        nodes = dict.fromkeys([*(task.node for task in progress.open.values()), *flow.waiting])
-        return Snapshot(flow.values if progress.run else {}, tuple(nodes), progress.pending)
+        spec = self.resume_spec(session)
+        records = await self.store.read(spec.session or "")
+        return self.snapshot(
+            spec.session or "", records[: find_checkpoint(records, spec.options["checkpoint"])]
+        )
 
     def get_state(self, session: Session) -> Snapshot:
         return run_blocking(self.aget_state(session))
 
-    def start_spec(
-        self, input: Any, session: Session = None, deps: Any = None, **options: Unpack[GraphOptions]
-    ) -> GraphSpec:
-        """With `resume_spec` and `advance`, the level below `invoke`. None or a `Command` resumes, as in LangGraph."""
-        if input is None or isinstance(input, Command):
-            if input is not None and (input.update or input.goto or input.resume is UNSET):
-                raise ConfigError(
-                    "invoke() takes a Command only as Command(resume=answer). Pass the state itself."
-                )
-            spec = self.resume_spec(session, None, deps, **options)
-            spec.decisions = self._go_ahead if input is None else partial(_answer, input.resume)
-            return spec
-        spec = self._spec(session, deps, options)
-        spec.input = self.wiring.schema.read_update(input, "The input")
-        return spec
+    def snapshot(
+        self, session: str, records: Sequence[AnyRecord], *, durable: bool | None = None
+    ) -> Snapshot:
+        """The state that these records hold."""
+        progress = self._progress(self.store.durable if durable is None else durable)
+        progress.load(records)
+        return snapshot(progress, session, records, len(records))
 
-    def resume_spec(
-        self,
-        session: Session,
-        decisions: Answers | None = None,
-        deps: Any = None,
-        **options: Unpack[GraphOptions],
-    ) -> GraphSpec:
-        spec = self._spec(session, deps, options)
-        if spec.session is None:
-            raise ConfigError(
-                "There is no session to resume. Pass the paused result's .session, or an input."
+    async def aget_state_history(
+        self, session: Session, *, limit: int | None = None
+    ) -> AsyncIterator[Snapshot]:
+        name = self.resume_spec(session).session or ""
+        for found in islice(
+            history(partial(self._progress, self.store.durable), name, await self.store.read(name)), limit
+        ):
+            yield found
+
+    def get_state_history(self, session: Session, *, limit: int | None = None) -> Iterator[Snapshot]:
+        """The state at the start of each run and after each step, the latest first."""
+        name = self.resume_spec(session).session or ""
+        return islice(
+            history(partial(self._progress, self.store.durable), name, run_blocking(self.store.read(name))),
+            limit,
+        )
+
+    async def aupdate_state(
+        self, session: Session, values: Any, as_node: str | None = None
+    ) -> dict[str, Any]:
+        spec = self.resume_spec(session)
+        async with await Journal.open(self.store, spec.session or "") as journal:
+            records = await journal.read()
+            spec.input = None if records else {}
+            run = await self.load_run(spec, journal.session, records)
+            assert isinstance(run, GraphRun)
+            run.attach(journal)
+            await run.update(values, as_node)
+            return checkpoint_config(journal.session, journal.position)
+
+    def update_state(self, session: Session, values: Any, as_node: str | None = None) -> dict[str, Any]:
+        """Write `values` through the reducers, as if the last node, or `as_node`, had returned them.
+
+        Nothing runs. Returns a config for the new state, with which `invoke(None, config)` goes on.
+        """
+        return run_blocking(self.aupdate_state(session, values, as_node))
+
+    def as_tool(
+        self, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
+    ) -> Tool:
+        """A tool that runs this graph: on a task if it has `messages`, and otherwise on the keys of its input."""
+        name = name or tool_name("", self.name)
+
+        async def run(args: dict[str, Any], context: RunContext) -> Any:
+            given = (
+                {"messages": [HumanMessage(args["task"])]}
+                if self.has_messages
+                else self.wiring.schema.typed(args)
             )
-        spec.decisions = check_decisions(decisions)
-        return spec
+            state = await delegate(self, self.wiring.schema.read_update(given, "The input"), name, context)
+            return messages_of(state, "messages", name)[-1].content if self.has_messages else dict(state)
 
-    async def advance(
-        self, spec: GraphSpec, emit: Emit = ignore, flow: StateFlow | None = None
-    ) -> GraphResult:
-        flow = flow or StateFlow(self.wiring)
-        ending = await advance(self.plan, flow, spec, emit)
-        shown = flow.values.keys() if self._shown is None else self._shown
-        keys = [key for key in self.wiring.schema.keys | flow.values if key in flow.values and key in shown]
-        return GraphResult({key: flow.values[key] for key in keys}, ending)
+        parameters = TASK if self.has_messages else self.wiring.schema.json_schema(self.wiring.input_keys)
+        # Trying it again resumes the graph, which knows what it has done. Its nodes may do anything.
+        own: ToolOptions = {"idempotent": True}
+        return Tool(
+            name, description or f"Run the graph {self.name or name}.", parameters, run, **(own | options)
+        )
 
-    def _spec(self, session: Session, deps: Any, options: GraphOptions) -> GraphSpec:
-        refuse_unknown("A graph's run", options, GraphOptions.__optional_keys__)
+    def toolsets(self) -> list[ToolSet]:
+        return [tools for node in self.plan.nodes.values() for tools in node.toolsets]
+
+    async def _load_run(self, spec: RunSpec, session: str, records: Sequence[AnyRecord]) -> GraphRun:
+        return GraphRun(self.plan, self.wiring, spec, session, records)
+
+    def _progress(self, durable: bool) -> Progress:
+        return Progress(self.plan, StateFlow(self.wiring), durable=durable)
+
+    def _spec(self, session: Session, deps: Any, options: dict[str, Any], *, starts: bool) -> RunSpec:
         config = options.get("config") or {}
         if isinstance(session, Mapping):
             config, session = session, None
-        thread = (config.get("configurable") or {}).get("thread_id", config.get("thread_id"))
+        configurable = config.get("configurable") or {}
+        if config.get("callbacks") or configurable.get("checkpoint_ns"):
+            raise ConfigError(
+                "A config's callbacks and checkpoint_ns are not supported. Use hooks, and stream events."
+            )
+        thread = configurable.get("thread_id", config.get("thread_id"))
         session = str(thread) if session is None and thread is not None else session
         check_limit("max_concurrency", config.get("max_concurrency"))
-        return GraphSpec(
-            store=self.store,
-            session=None if session is None else check_session_name(session),
-            run_id=options.get("run_id"),
-            deps=deps,
-            max_steps=check_limit("max_steps", options.get("max_steps", config.get("recursion_limit"))),
-            config=config,
-        )
+        spec = self._common_spec(session, deps, options, ("max_steps", "config"))
+        max_steps = check_limit("max_steps", options.get("max_steps", config.get("recursion_limit")))
+        spec.options = {
+            "config": config,
+            "max_steps": max_steps,
+            "checkpoint": configurable.get("checkpoint_id"),
+        }
+        return spec
 
-    def _go_ahead(self, pending: list[Question]) -> Answers:
-        """Passes the graph's own `interrupt_before`. An approval and an unknown outcome still need an answer."""
-        own = [question for question in pending if question.reason == "approval" and "/" not in question.id]
-        return {question.id: True for question in own if question.name in self.wiring.stops}
-
-    def _chunks(self, spec: GraphSpec, stream_mode: Modes) -> Chunks[GraphResult]:
-        streamed = self._streamed(spec, stream_mode)
-
-        async def start(reader: Emit) -> GraphResult:
-            spec.stretch = Stretch(reader)
-            return await streamed(spec.stretch.emit)
-
-        return Chunks(start)
-
-    def _streamed(
-        self, spec: GraphSpec, stream_mode: Modes
+    def _chunked(
+        self, spec: RunSpec, stream_mode: Modes
     ) -> Callable[[Emit], Coroutine[Any, Any, GraphResult]]:
-        modes = read_modes(stream_mode)
-        spec.stream = "events" in modes
-
-        async def start(emit: Emit) -> GraphResult:
-            flow = StateFlow(self.wiring)
-            return await self.advance(
-                spec, chunked(emit, flow, modes, not isinstance(stream_mode, str)), flow
-            )
-
-        return start
+        spec.stream = bool(read_modes(stream_mode) & {"events", "messages"}) or None
+        spec.options["flow"] = flow = StateFlow(self.wiring)
+        return lambda emit: self.advance(spec, chunked(emit, flow, stream_mode))
 
 
-def _answer(answer: Any, pending: list[Question]) -> Answers:
+def _answer(answer: Any, pending: list[Pending]) -> Decisions:
     ids = [question.id for question in pending]
     if isinstance(answer, Mapping) and answer and all(key in ids for key in answer):
         return answer

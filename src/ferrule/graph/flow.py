@@ -14,8 +14,9 @@ from ferrule.graph.control import END, START, Send
 from ferrule.graph.functions import Function
 from ferrule.graph.joins import Joins
 from ferrule.graph.plan import Outcome, Route, Target, Update
-from ferrule.graph.progress import Task
 from ferrule.graph.schema import StateSchema
+from ferrule.journal.graph_state import Task
+from ferrule.runtime.blocking import on_callers_thread
 from ferrule.text.safe import one_line
 from ferrule.tools.context import RunContext
 
@@ -37,11 +38,13 @@ class Wiring:
     """Each node's place in the order of adding."""
     edges: Mapping[str, list[str]]
     routers: Mapping[str, list[Router]]
-    ways: Mapping[str, Mapping[str, str | None]]
-    """Every way on from a node. A conditional one has a label, which may be empty."""
+    all_edges: Mapping[str, Mapping[str, str | None]]
+    """By source and target. A conditional one has a label, which may be empty."""
     joins: Joins
-    stops: Collection[str]
-    """The nodes that wait only because `interrupt_before` names them."""
+    stops_after: Collection[str]
+    input_keys: Collection[str]
+    shown: Collection[str] | None
+    """The keys of the result, where an `output_schema` chooses them."""
 
 
 def read_targets(
@@ -73,10 +76,26 @@ class StateFlow:
         """What the nodes wrote, in the order in which it counted. A subgraph hands these to its parent."""
         self.waiting: tuple[str, ...] = ()
         self.done: list[tuple[Task, Outcome]] = []
+        self.step = -2
+        """As LangGraph numbers checkpoints: the first input is step -1."""
+        self._before: list[tuple[Task, Outcome]] = []
         self._merged = False
 
     def begin(self, input: Update) -> None:
         self.done, self.waiting, self._merged = [(Task(START, START), Outcome([input]))], (), False
+        self.step += 1
+
+    def state_of(self, task: Task) -> Mapping[str, Any]:
+        return self.values if task.input is UNSET else task.input if type(task.input) is dict else {}
+
+    def updated(self, update: Update, as_node: str | None, reroutes: bool) -> None:
+        if reroutes:
+            self._merge()
+        self.values.update(self.wiring.schema.merge(self.values, [("update_state", update)]))
+        if as_node is not None:
+            self.done = [*self.done, (Task(as_node, as_node), Outcome())]
+        elif reroutes:
+            self.done = self.done or self._before
 
     def finished(self, task: Task, outcome: Outcome) -> None:
         self.done.append((task, outcome))
@@ -86,25 +105,29 @@ class StateFlow:
 
     def _merge(self) -> None:
         """Before the step is closed in the journal, so that a step that cannot be merged spoils no session."""
+        if self._merged:
+            return
         if len(self.done) > 1:
             self.done.sort(key=lambda done: done[0].order)
-        writes = [(task.name, update) for task, outcome in self.done for update in outcome.updates]
+        writes = [(task.id, update) for task, outcome in self.done for update in outcome.updates]
         self.values.update(self.wiring.schema.merge(self.values, writes))
         self._merged = True
         if self.writes is not None:
             self.writes += [update for task, update in writes if task != START]
 
     def routed(self, route: Route) -> None:
-        if not self._merged:
-            self._merge()
+        self._merge()
+        self._before, self.step = self.done, self.step + 1
         self.done, self.waiting, self._merged = [], route.waiting, False
 
-    async def route(self, scheduler: Scheduler) -> Route:
+    async def route(self, scheduler: Scheduler[Any]) -> Route:
         self._merge()
         wiring = self.wiring
         reached = dict.fromkeys(self.waiting)
         targets: list[Target] = []
-        for node in {task.node: None for task, _ in self.done}:
+        stops = False
+        for node in {task.name: None for task, _ in self.done}:
+            stops = stops or node in wiring.stops_after
             for target in wiring.edges.get(node, ()):
                 reached[target] = None
             for router in wiring.routers.get(node, ()):
@@ -119,23 +142,20 @@ class StateFlow:
                 sent.append((node, input))
         reached.pop(END, None)
         if len(reached) + bool(sent) < 2:
-            return Route(sent or [(node, UNSET) for node in reached])
+            return Route(sent or [(node, UNSET) for node in reached], stops=stops)
         nodes = sorted(reached, key=wiring.order.__getitem__)
         waiting = dict.fromkeys(wiring.joins.waiting(nodes, {node for node, _ in sent}))
-        return Route([(node, UNSET) for node in nodes if node not in waiting] + sent, tuple(waiting))
-
-    async def _ask(self, router: Router, node: str, run: Scheduler) -> list[Target]:
-        function = router.function.bound(
-            lambda: RunContext(run.journal.session, run.spec.deps), run.spec.config
+        return Route(
+            [(node, UNSET) for node in nodes if node not in waiting] + sent, tuple(waiting), stops=stops
         )
+
+    async def _ask(self, router: Router, node: str, run: Scheduler[Any]) -> list[Target]:
+        function = router.function.bound(lambda: RunContext(run.session, run.spec.deps, run=run), run.config)
         await run.journal.append()  # A router may be slow, or crash.
         try:
             state = router.view(self.values)
-            chosen = (
-                function(state) if router.function.is_async else await run.stretch.call(True, function, state)
-            )
+            chosen = function(state) if router.function.is_async else await on_callers_thread(function, state)
             if type(chosen) is not str and inspect.isawaitable(chosen):
-                await run.stretch.come_back()
                 chosen = await chosen
         except Exception as error:
             error.add_note(f"In the router after {node!r}.")

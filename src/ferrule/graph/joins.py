@@ -5,7 +5,7 @@ fork where its branches began and at nodes that it must itself pass on the way o
 round of a cycle. In the textbooks' words, these are its dominator and its post-dominators.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from functools import cached_property
 
 from ferrule.graph.control import END, START
@@ -62,52 +62,12 @@ def _reverse(edges: Edges) -> dict[str, list[str]]:
     return sources
 
 
-class _Sources:
-    """Each node's sources, as the bits of a number. Blind nodes make nearly every node a source of every other, and
-    so a search back costs one operation for each node rather than one for each edge.
-    """
-
-    def __init__(self, nodes: Iterable[str], sources: Edges) -> None:
-        self._nodes = list(nodes)
-        self._bit = {node: 1 << place for place, node in enumerate(self._nodes)}
-        self._bits = {node: sum(self._bit[one] for one in sources.get(node, ())) for node in self._nodes}
-
-    def add(self, source: str, target: str) -> None:
-        self._bits[target] |= self._bit[source]
-
-    def before(self, node: str, stops_at: Callable[[str], bool] = lambda node: False) -> set[str]:
-        """The other nodes from which `node` is reached, without passing one where the search stops."""
-        found, seen, stack = set(), self._bit[node], [node]
-        while stack:
-            new = self._bits[stack.pop()] & ~seen
-            seen |= new
-            while new:
-                source = self._nodes[new.bit_length() - 1]
-                new ^= self._bit[source]
-                if not stops_at(source):
-                    found.add(source)
-                    stack.append(source)
-        return found
-
-
 class Joins:
-    def __init__(self, edges: Edges, blind: Collection[str]) -> None:
-        """`edges` has every known way that a run may go. Nothing tells where it goes after the `blind` nodes."""
-        self._known, self._blind = edges, blind
+    def __init__(self, declared: Edges, edges: Edges) -> None:
+        """Only `declared` edges make a node a join. Looking back from one also follows the other `edges`."""
+        self._joins = {node for node, sources in _reverse(declared).items() if len(sources) > 1}
+        self._edges = {node: list(targets) or [END] for node, targets in edges.items()}
         self._behind: dict[str, Set[str]] = {}
-
-    @cached_property
-    def _edges(self) -> Edges:
-        """A blind node is taken to lead to every node that does not come before it, so that all those wait."""
-        edges = {node: list(targets) or [END] for node, targets in self._known.items()}
-        rank = {node: place for place, node in enumerate(depth_first(edges, START))}
-        earlier = _Sources(edges, _reverse({a: [b for b in edges[a] if rank[b] > rank[a]] for a in edges}))
-        for node in self._blind:
-            known = {node, *earlier.before(node), *edges[node]}
-            for target in [target for target in edges if target not in known]:
-                edges[node].append(target)
-                earlier.add(node, target)
-        return edges
 
     @cached_property
     def _sources(self) -> Edges:
@@ -121,18 +81,19 @@ class Joins:
     def _exits(self) -> _Dominators:
         return _Dominators(self._sources, self._edges, END)
 
-    @cached_property
-    def _search(self) -> _Sources:
-        return _Sources(self._edges, self._sources)
-
     def behind(self, join: str) -> Set[str]:
-        if len(self._sources.get(join, ())) < 2:
+        if join not in self._joins:
             return frozenset()
         if join not in self._behind:
             fork, exits = self._forks.parent.get(join), self._exits
-            self._behind[join] = self._search.before(
-                join, lambda node: node == fork or exits.dominates(node, join)
-            )
+            found, seen, stack = set(), {join, fork}, [join]
+            while stack:
+                for source in self._sources.get(stack.pop(), ()):
+                    if source not in seen and not exits.dominates(source, join):
+                        found.add(source)
+                        stack.append(source)
+                    seen.add(source)
+            self._behind[join] = found
         return self._behind[join]
 
     def waiting(self, reached: Iterable[str], sent: Collection[str]) -> list[str]:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
+from zlib import crc32
 
 from msgspec import UNSET
 
-from ferrule.agent.config import RunSpec
 from ferrule.graph.control import Command
 from ferrule.graph.flow import StateFlow, read_targets
 from ferrule.graph.functions import Function
 from ferrule.graph.messages import messages_of
 from ferrule.graph.plan import Node, Outcome, Update
+from ferrule.graph.scheduler import NodeAttempt
 from ferrule.graph.schema import StateSchema
-from ferrule.graph.visit import Visit
+from ferrule.journal.records import Compacted
+from ferrule.journal.state import State
 from ferrule.messages import AnyMessage, SystemMessage
 
 if TYPE_CHECKING:
@@ -25,23 +27,23 @@ if TYPE_CHECKING:
 OUTPUT_KEY = "structured_response"
 
 
-def _state(visit: Visit, view: Callable[[Update], Any] = dict.copy) -> Any:
-    flow: Any = visit.scheduler.flow
-    return view(flow.values) if visit.task.input is UNSET else visit.task.input
+def _state(attempt: NodeAttempt, view: Callable[[Update], Any] = dict.copy) -> Any:
+    state: Any = attempt.state
+    return view(state) if attempt.step.input is UNSET else attempt.step.input
 
 
 def function_node(name: str, function: Function, schema: StateSchema, nodes: Collection[str]) -> Node:
     view, source = schema.viewer(function.takes), f"The update from node {name!r}"
 
-    async def run(visit: Visit) -> Outcome:
-        bound = function.bound(visit.context, visit.scheduler.spec.config)
-        value = await visit.call(bound, function.is_async, _state(visit, view))
+    async def run(attempt: NodeAttempt) -> Outcome:
+        bound = function.bound(attempt.context, attempt.run.config)
+        value = await attempt.call(bound, function.is_async, _state(attempt, view))
         if isinstance(value, Command):
             goto = read_targets(value.goto, nodes, f"Node {name!r}")
             return Outcome([schema.read_update(value.update, source)], goto)
         return Outcome([schema.read_update(value, source)])
 
-    return Node(run, plain=not function.is_async)
+    return Node(run, takes_context=function.takes_context)
 
 
 def _added(schema: StateSchema, state: Any, key: str, new: list[AnyMessage]) -> Update:
@@ -49,48 +51,70 @@ def _added(schema: StateSchema, state: Any, key: str, new: list[AnyMessage]) -> 
 
 
 def agent_node(name: str, agent: Agent, schema: StateSchema) -> Node:
-    async def run(visit: Visit) -> Outcome:
-        state = _state(visit)
+    async def run(attempt: NodeAttempt) -> Outcome:
+        state = _state(attempt)
         spec = agent.start_spec(
             state if isinstance(state, str) else messages_of(state, "messages", f"Agent {name!r}")
         )
-        spec.stream = visit.scheduler.spec.stream
-        result = await visit.nest(agent.advance, spec)
-        given = sum(not isinstance(message, SystemMessage) for message in spec.messages or ())
-        update = _added(schema, state, "messages", result.new_messages[given:])
+        given = [message for message in spec.input if not isinstance(message, SystemMessage)]
+        kept = attempt.run.progress.memories.get(name)
+        if kept and kept == _summary(
+            given, cut := Compacted(kept["start"], kept["cleared"], kept["summary"])
+        ):
+            spec.options["cut"] = cut
+        result = await agent.advance(spec)
+        update = _added(schema, state, "messages", result.new_messages[len(given) :])
         if result.output is not None and (OUTPUT_KEY in schema.keys or schema.any_keys):
             update[OUTPUT_KEY] = result.output
-        return Outcome([schema.read_update(update, f"The update from agent {name!r}")], usage=result.usage)
+        ended = attempt.last_child
+        history = [*given, *result.new_messages[len(given) :]]
+        summary = _summary(history, ended.cut) if isinstance(ended, State) and ended.cut else None
+        updates = [schema.read_update(update, f"The update from agent {name!r}")]
+        return Outcome(updates, memory=None if summary == kept else summary)
 
-    return Node(run, idempotent=True)
+    return Node(run, idempotent=True, toolsets=agent.toolsets())
 
 
-def tool_node(name: str, tools: ToolNode, schema: StateSchema) -> Node:
-    async def run(visit: Visit) -> Outcome:
-        state, outer = _state(visit), visit.scheduler.spec
-        turn = await visit.nest(tools.advancer(state), RunSpec(store=outer.store, stream=outer.stream))
-        update = _added(schema, state, tools.messages_key, turn.results)
-        return Outcome([schema.read_update(update, f"The update from node {name!r}")], usage=turn.usage)
+def _summary(messages: Sequence[AnyMessage], cut: Compacted) -> dict[str, Any]:
+    """A shortened history serves the node's next visit too, if the messages that it stands for are still the same."""
+    checksum = 0
+    for message in messages[: max(cut.start, cut.cleared)]:
+        checksum = crc32(f"{message.role}:{message.content}".encode(errors="replace"), checksum)
+    return {"start": cut.start, "cleared": cut.cleared, "summary": cut.summary, "checksum": checksum}
 
-    return Node(run, idempotent=True)
+
+def tool_node(name: str, tools: ToolNode, schema: StateSchema, nodes: Collection[str]) -> Node:
+    async def run(attempt: NodeAttempt) -> Outcome:
+        state = _state(attempt)
+        turn = await tools.settle(state)
+        updates = [
+            _added(schema, state, tools.messages_key, [*turn.results]),
+            *(c.update for c in turn.commands),
+        ]
+        goto = read_targets(
+            [to for command in turn.commands for to in command.targets], nodes, f"A tool in {name!r}"
+        )
+        return Outcome(
+            [schema.read_update(update, f"The update from node {name!r}") for update in updates], goto
+        )
+
+    return Node(run, idempotent=True, toolsets=[tools.toolset])
 
 
 def subgraph_node(name: str, graph: CompiledGraph, schema: StateSchema) -> Node:
     inner = graph.wiring.schema
 
-    async def run(visit: Visit) -> Outcome:
-        given, outer = _state(visit), visit.scheduler.spec
-        if visit.task.input is UNSET:
+    async def run(attempt: NodeAttempt) -> Outcome:
+        given = _state(attempt)
+        if attempt.step.input is UNSET:
             given = {key: value for key, value in given.items() if key in inner.keys or inner.any_keys}
-        spec = graph.start_spec(given)
-        spec.stream, spec.config = outer.stream, outer.config
-        flow = StateFlow(graph.wiring, keep_writes=True)
-        result = await visit.nest(lambda spec, emit: graph.advance(spec, emit, flow), spec)
-        changes = _changes(flow.writes or (), spec.input or {}, result, inner, schema)
-        updates = [schema.read_update(change, f"The update from {name!r}") for change in changes]
-        return Outcome(updates, usage=result.usage)
+        spec, flow = graph.start_spec(given), StateFlow(graph.wiring, keep_writes=True)
+        spec.options |= {"config": attempt.run.config, "flow": flow}
+        result = await graph.advance(spec)
+        changes = _changes(flow.writes or (), spec.input, result, inner, schema)
+        return Outcome([schema.read_update(change, f"The update from {name!r}") for change in changes])
 
-    return Node(run, idempotent=True)
+    return Node(run, idempotent=True, toolsets=graph.toolsets())
 
 
 def _changes(

@@ -4,58 +4,54 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from ferrule.errors import ConfigError
-from ferrule.graph.codec import Codec
-from ferrule.journal.graph_records import Question
-from ferrule.journal.store import Store
-from ferrule.protocols import Model
+from ferrule.graph.control import RetryPolicy
+from ferrule.journal.codec import Codec
+from ferrule.journal.graph_state import Task
+from ferrule.journal.records import Pending
+from ferrule.run.budget import Budget
 from ferrule.text.safe import one_line
+from ferrule.tools.toolkit import ToolSet
 from ferrule.usage import Usage
 
 if TYPE_CHECKING:
-    from ferrule.graph.progress import Task
-    from ferrule.graph.scheduler import Scheduler
-    from ferrule.graph.stretch import Stretch
-    from ferrule.graph.visit import Visit
+    from ferrule.graph.scheduler import NodeAttempt, Scheduler
 
 MAX_CONCURRENCY = 32
 MAX_NAME = 100
+_NO_LIMITS = Budget()
 
 Update: TypeAlias = dict[str, Any]
 Target: TypeAlias = tuple[str, Any]
 """A node to run, with an input of its own or `UNSET`."""
-Answers: TypeAlias = Mapping[str, Any]
 
 
 class Outcome(NamedTuple):
     updates: Sequence[Update] = ()
     goto: Sequence[Target] = ()
-    usage: Usage | None = None
+    memory: dict[str, Any] | None = None
 
 
 class Route(NamedTuple):
     targets: Sequence[Target]
     waiting: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
-
-
-class Paused(BaseException):
-    """Leaves a node that has questions. It is no `Exception`, so that the node's own handlers let it pass."""
-
-    def __init__(self, pending: list[Question], usage: Usage | None = None) -> None:
-        self.pending, self.usage = pending, usage
+    stops: bool = False
 
 
 @dataclass(slots=True)
 class Node:
-    run: Callable[[Visit], Awaitable[Outcome]]
-    plain: bool = False
-    """`run` waits for nothing but `Visit.call`, so it needs no event loop."""
+    run: Callable[[NodeAttempt], Awaitable[Outcome]]
     idempotent: bool = False
     approval: bool = False
+    stops: bool = False
+    """`interrupt_before` names it."""
+    takes_context: bool = False
+    retry: RetryPolicy | None = None
+    toolsets: Sequence[ToolSet] = ()
 
 
 class Flow(Protocol):
@@ -64,12 +60,17 @@ class Flow(Protocol):
     def begin(self, input: Update) -> None: ...
     def finished(self, task: Task, outcome: Outcome) -> None: ...
     def routed(self, route: Route) -> None: ...
+    def updated(self, update: Update, as_node: str | None, reroutes: bool) -> None: ...
+
+    def state_of(self, task: Task) -> Mapping[str, Any]:
+        """The values that the task is given, as far as a run nested in it may refer to them."""
+        ...
 
     def due(self, *, idle: bool) -> bool:
         """Whether there is something to route. `idle` says that no task is left."""
         ...
 
-    async def route(self, scheduler: Scheduler) -> Route: ...
+    async def route(self, scheduler: Scheduler[Any]) -> Route: ...
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,33 +83,12 @@ class Plan:
     """Called only for a durable store."""
     max_steps: int | None = None
     max_concurrency: int = MAX_CONCURRENCY
-
-
-@dataclass(slots=True, kw_only=True)
-class GraphSpec:
-    """One request to advance a session, as `RunSpec` is for an agent."""
-
-    store: Store
-    session: str | None = None
-    input: Update | None = None
-    """None resumes."""
-    run_id: str | None = None
-    decisions: Answers | Callable[[list[Question]], Answers] = field(default_factory=dict)
-    """By pending id, or a function of the questions that gives them."""
-    deps: Any = None
-    stream: bool = False
-    max_steps: int | None = None
-    config: Mapping[str, Any] = field(default_factory=dict)
-    origin: dict[str, Any] | None = None
-    model: Model | None = None
-    """Takes the place of every model in a workflow."""
-    stretch: Stretch | None = None
-    """Given where the run's events end in its `emit`, so that the run may leave the loop although it is watched."""
+    budget: Budget = _NO_LIMITS
 
 
 class Ending(NamedTuple):
     status: Literal["completed", "paused"]
-    pending: list[Question]
+    pending: list[Pending]
     session: str | None
     usage: Usage
 
@@ -121,12 +101,6 @@ def check_limit(name: str, value: Any) -> int | None:
     if value is not None and (type(value) is not int or value < 1):
         raise ConfigError(f"{name} must be a whole number of 1 or more, not {value!r}.")
     return value
-
-
-def check_decisions(decisions: object) -> Answers:
-    if not isinstance(decisions, Mapping | None):
-        raise ConfigError("decisions= maps ids to answers, as in {result.pending[0].id: answer}.")
-    return decisions or {}
 
 
 def check_node_name(name: object) -> str:

@@ -1,150 +1,172 @@
-"""The scheduler. What happens next follows from the fold alone, so a resumed run needs no code of its own."""
+"""The run of a graph or a workflow. What happens next follows from the fold alone, so resuming needs no code."""
 
 from __future__ import annotations
 
 import asyncio
+import inspect
 import time
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any
-
-from msgspec.structs import replace
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from ferrule.errors import ConfigError, FerruleError, LimitReached
-from ferrule.events import Emit, Event, ignore
-from ferrule.graph.codec import to_json
-from ferrule.graph.plan import Answers, Ending, Flow, GraphSpec, Outcome, Paused, Plan
-from ferrule.graph.progress import Progress, Task
-from ferrule.graph.stretch import Stretch
-from ferrule.graph.visit import Visit
+from ferrule.events import Event, Notice, ignore
+from ferrule.graph.plan import Ending, Flow, Node, Outcome, Plan, Update
+from ferrule.graph.progress import Progress
 from ferrule.journal import graph_records as g
-from ferrule.journal.store import Journal, new_id
-from ferrule.run.lifecycle import Lifecycle, starts_run
+from ferrule.journal.graph_state import Task
+from ferrule.journal.records import AnyRecord, Pending, Reason
+from ferrule.journal.step import Action
+from ferrule.journal.store import new_id
+from ferrule.run.attempt import Attempt, Paused
+from ferrule.run.run import Run
+from ferrule.run.spec import RunSpec
+from ferrule.runtime.blocking import on_callers_thread
 from ferrule.runtime.protected import redact
-from ferrule.stores.memory import MemoryStore
+from ferrule.runtime.threads import in_thread
 from ferrule.text.safe import clip, storable
+from ferrule.tools.base import Tool
+from ferrule.tools.context import RunContext
+
+R = TypeVar("R")
 
 _MAX_ERROR_CHARS = 4000
 _STEPS_BETWEEN_YIELDS = 64
 
 
-async def advance(plan: Plan, flow: Flow, spec: GraphSpec, emit: Emit) -> Ending:
-    """Claim the session, start or resume a run, and take it to its end, a pause or an error."""
-    progress = Progress(plan, flow, durable=spec.store.durable)
-    sink = emit if emit is ignore else partial(_unless_kept, emit)
-    journal = await Journal.open(
-        spec.store, spec.session or new_id(), progress, sink, new=spec.session is None
-    )
-    async with Scheduler(spec, journal, progress, emit) as run:
-        await run.begin()
-        await run.drive()
-        await run.end("paused" if progress.open else "completed")
-        status: Any = progress.status
-        return Ending(status, progress.pending, journal.session if run.is_kept else None, progress.usage)
+class NodeAttempt(Attempt):
+    """What a node's adapter gets. To a `RunContext` it is the run, with events marked as the node's."""
+
+    run: Scheduler[Any]
+    step: Task
+    is_alone = False
+    never_began = False
+    """It was cancelled while its function still waited for a thread."""
+
+    async def call(self, function: Callable[..., Any], is_async: bool, /, *args: Any) -> Any:
+        """A plain function that runs alone gets the caller's thread. Several at once get one each."""
+        value = function(*args) if is_async else await self._call_plain(function, args)
+        return value if type(value) is dict or not inspect.isawaitable(value) else await value
+
+    async def _call_plain(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        first: dict[str, str] = {}  # `setdefault` settles the race between the thread and a cancel.
+
+        def call() -> Any:
+            return function(*args) if first.setdefault("came", "thread") == "thread" else None
+
+        try:
+            return await (on_callers_thread if self.is_alone else in_thread)(call)
+        except asyncio.CancelledError:
+            self.never_began = first.setdefault("came", "cancel") == "cancel"
+            raise
+
+    def context(self) -> RunContext:
+        handle: Any = _NodeHandle(self)
+        return RunContext(self.run.session, self.run.spec.deps, self.step.id, self.step.key, run=handle)
 
 
-async def _unless_kept(emit: Emit, event: Event) -> None:
-    """`once` may hold the reader's own thread while it writes, so it must not wait for the reader."""
-    if type(event) is not g.NodeKept:
-        await emit(event)
+class _NodeHandle:
+    """The run as a node's `RunContext` reaches it: the same, but that events are marked as the node's."""
+
+    def __init__(self, attempt: NodeAttempt) -> None:
+        self._attempt = attempt
+
+    async def emit(self, event: Event) -> None:
+        await self._attempt.emit(event)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._attempt.run, name)
 
 
-class Scheduler(Lifecycle):
-    def __init__(self, spec: GraphSpec, journal: Journal, progress: Progress, emit: Emit) -> None:
-        super().__init__(journal, progress, named=spec.session is not None)
-        self.spec, self.progress, self.emit = spec, progress, emit
-        self.plan, self.flow = progress.plan, progress.flow
-        self.loop = asyncio.get_running_loop()
-        self.decisions: Answers = {}
-        self.stretch = spec.stretch or Stretch()
-        # Only then is writing to the journal sure never to wait.
-        self._may_stretch = type(spec.store) is MemoryStore and (emit is ignore or spec.stretch is not None)
-        self._max_steps = spec.max_steps or self.plan.max_steps
-        self._answered_tasks: set[str] = set()
+class Scheduler(Run[R]):
+    """A subclass gives the result its form."""
 
-    async def begin(self) -> None:
-        spec, plan, progress, session = self.spec, self.plan, self.progress, self.journal.session
-        if starts_run(progress, session, spec.run_id, has_input=spec.input is not None):
-            input = progress.dump_update(spec.input or {}, "the input")
-            run = spec.run_id or new_id()
-            await self.journal.append(
-                g.GraphStarted(run, plan.kind, plan.name, plan.shape, input, spec.origin)
-            )
-            return
-        if progress.run and progress.run.shape != plan.shape:
+    def __init__(
+        self, plan: Plan, flow: Flow, spec: RunSpec, session: str, records: Sequence[AnyRecord]
+    ) -> None:
+        self.plan, self.flow = plan, flow
+        outer = spec.parent.state if spec.parent else None
+        self.progress = Progress(plan, flow, durable=spec.store.durable, outer=outer)
+        self.progress.load(records)
+        super().__init__(spec, session, self.progress, self.progress.values, plan.budget)
+        self.config: Mapping[str, Any] = spec.options.get("config") or {}
+        self._max_steps = spec.options.get("max_steps") or plan.max_steps
+        if not self.starts and self.progress.run and self.progress.run.shape != plan.shape:
             raise ConfigError(
                 f"The {plan.kind}'s nodes or edges have changed since the run in session {session!r} began. "
                 "Resume with the earlier version, or start a new run."
             )
-        self.decisions = spec.decisions(progress.pending) if callable(spec.decisions) else spec.decisions
-        if decided := progress.decision_records(self.decisions):
-            await self.journal.append(*decided)
-        self._answered_tasks = {id.partition("/")[0] for id in self.decisions if "/" in id}
+
+    def start_records(self) -> Sequence[AnyRecord]:
+        spec, plan, input = self.spec, self.plan, self.first_input()
+        outer = self.progress.outer if self.is_nested and plan.kind == "graph" else {}
+        inherited = tuple(key for key, value in input.items() if key in outer and _is_same(value, outer[key]))
+        own = self.values.dump_keys({key: input[key] for key in input if key not in inherited}, "the input")
+        run, had_deps = spec.run_id or new_id(), spec.deps is not None
+        return [
+            g.GraphStarted(
+                run, plan.kind, plan.name, plan.shape, own, spec.origin, spec.user, had_deps, inherited
+            )
+        ]
+
+    def first_input(self) -> Update:
+        input: Update = self.spec.input
+        return input
+
+    def ending(self) -> Ending:
+        progress = self.progress
+        return Ending(
+            "paused" if progress.steps else "completed", progress.pending, self.kept_session, progress.usage
+        )
+
+    def tools_named(self, name: str) -> Sequence[Tool]:
+        toolsets = (tools for node in self.plan.nodes.values() for tools in node.toolsets)
+        return [tools.by_name[name] for tools in toolsets if name in tools.by_name]
+
+    def takes_context(self, name: str) -> bool:
+        node = self.plan.nodes.get(name)
+        return bool(node and node.takes_context) or super().takes_context(name)
 
     async def drive(self) -> None:
-        progress, stretch = self.progress, self.stretch
+        progress = self.progress
         while True:
-            if self.flow.due(idle=not progress.open):
-                await self._route()
+            if self.flow.due(idle=not progress.steps):
+                await self.route()
             elif not progress.fresh:
                 return
-            elif self._may_stretch and self._next_is_plain():
-                if not await stretch.run(self._plain_steps):
-                    await (self._side_by_side(stretch.finish) if progress.fresh else stretch.finish())
             elif len(progress.fresh) > 1:
                 await self._side_by_side()
             else:
-                await self._attempt(self._next(), alone=True)
+                await self._try(self._next(), alone=True)
                 # Async nodes that never wait would keep the loop to themselves.
-                if not progress.steps % _STEPS_BETWEEN_YIELDS:
+                if not progress.spent.steps % _STEPS_BETWEEN_YIELDS:
                     await asyncio.sleep(0)
 
-    def _next_is_plain(self) -> bool:
-        fresh, nodes = self.progress.fresh, self.plan.nodes
-        if len(fresh) == 1:
-            return nodes[fresh[0].node].plain
-        # A workflow goes on from each node as it ends, and a reader hears of it. Neither may wait for a slow one.
-        in_lockstep = self.plan.kind == "graph" and self.emit is ignore
-        return in_lockstep and bool(fresh) and all(nodes[task.node].plain for task in fresh)
-
-    async def _plain_steps(self) -> None:
-        progress, stretch = self.progress, self.stretch
-        while stretch.away and self._next_is_plain():
-            while stretch.away and progress.fresh:
-                task = self._next()
-                await self._attempt(task, alone=not progress.fresh)
-                await stretch.let_read()
-            while stretch.away and self.flow.due(idle=not progress.open):
-                await self._route()
-
-    async def _side_by_side(self, begun: Callable[[], Awaitable[None]] | None = None) -> None:
+    async def _side_by_side(self) -> None:
         """After an error nothing more starts, but what has started may finish, so that its outcome is known."""
         running: set[asyncio.Task[None]] = set()
         errors: list[BaseException] = []
         wake = asyncio.Event()
 
-        async def work(attempt: Callable[[], Awaitable[None]]) -> None:
+        async def work(task: Task) -> None:
             try:
-                await attempt()
+                await self._try(task, alone=False)
             except BaseException as error:
                 errors.append(error)
             finally:
                 running.discard(asyncio.current_task())
                 wake.set()
 
-        limit = self.spec.config.get("max_concurrency") or self.plan.max_concurrency
-        if begun:
-            running.add(asyncio.create_task(work(begun)))
+        limit = self.config.get("max_concurrency") or self.plan.max_concurrency
         try:
             while True:
                 while self.progress.fresh and not errors and len(running) < limit:
-                    running.add(asyncio.create_task(work(partial(self._attempt, self._next(), alone=False))))
+                    running.add(asyncio.create_task(work(self._next())))
                 if not running:
                     break
                 await wake.wait()
                 wake.clear()
                 while running and not errors and self.flow.due(idle=False):
-                    await self._route()
+                    await self.route()
                     await self.journal.append()
         finally:
             if unfinished := list(running):
@@ -154,63 +176,100 @@ class Scheduler(Lifecycle):
         if errors:
             raise errors[0]
 
-    async def _route(self) -> None:
+    async def route(self) -> None:
         route = await self.flow.route(self)
-        self.journal.stage(g.Routed(self.progress.name_tasks(route), route.waiting, route.skipped))
+        self.save_data()
+        self.journal.stage(self.progress.routed_record(route))
 
     def _next(self) -> Task:
-        task = self.progress.fresh[0]
-        if self._max_steps and self.progress.steps > self._max_steps:
+        progress = self.progress
+        # The step that was next when the limit was hit is the first of the fresh allowance.
+        if self._max_steps and progress.spent.steps + progress.was_limited > self._max_steps:
             raise LimitReached(
-                f"The graph took {self._max_steps:,} steps, its max_steps, with {task.node!r} next."
+                f"The graph took {self._max_steps:,} steps, its max_steps, with {progress.fresh[0].name!r} next."
             )
-        return self.progress.fresh.popleft()
+        return progress.fresh.popleft()
 
-    async def _attempt(self, task: Task, *, alone: bool) -> None:
-        node, journal = self.plan.nodes[task.node], self.journal
-        if task.pending and task.name not in self._answered_tasks:
-            return
-        if task.verdict is False:
-            await journal.append(g.NodeFinished(task.name, task.node, {}, denied=True))
-            return
-        unknown = task.unfinished and not node.idempotent
-        if task.verdict is None and (unknown or (node.approval and task.started_at is None)):
-            question = g.Question(
-                task.question_id, task.node, {}, "unknown_outcome" if unknown else "approval"
+    async def hold_back(self, task: Task) -> bool:
+        """Whether the task waits, for a question that it has or is given now."""
+        node = self.plan.nodes[task.name]
+        action = task.action(node.idempotent)
+        if action is Action.DOUBT or (action is Action.CHECK and (node.approval or node.stops or task.stops)):
+            reason: Reason = "unknown_outcome" if action is Action.DOUBT else "approval"
+            preview = f"It failed: {task.error}" if task.error else ""
+            await self.journal.append(
+                task.ask_record([Pending(task.question_id, task.name, {}, reason, preview)])
             )
-            await journal.append(g.NodePaused(task.name, task.node, [question]))
+        return bool(task.pending) and task.action(node.idempotent) is Action.WAIT
+
+    async def _try(self, task: Task, *, alone: bool) -> None:
+        node, journal = self.plan.nodes[task.name], self.journal
+        if await self.hold_back(task):
+            return None
+        if task.action(node.idempotent) is Action.SKIP:
+            await journal.append(g.NodeFinished(task.id, task.name, {}, usage=task.usage, denied=True))
             return
-        await journal.append(g.NodeStarted(task.name, task.node))
-        began = time.monotonic()
-        record: g.NodeFinished | g.NodePaused
-        try:
+        tries = 0
+        while True:
+            tries += 1
             try:
-                record = self._finished(task, await node.run(Visit(self, task, alone)), began)
-            except Paused as pause:
-                record = self._paused(task, pause)
-        except Exception as error:
-            text = str(error) if isinstance(error, FerruleError) else f"{type(error).__name__}: {error}"
-            await journal.append(
-                g.NodeFailed(task.name, task.node, clip(redact(storable(text)), _MAX_ERROR_CHARS))
-            )
-            error.add_note(f"In node {task.node!r}.")
-            raise
+                record = await self._attempt(node, task, alone, is_retry=tries > 1)
+                break
+            except Exception as error:
+                if not node.retry or (delay := node.retry.delay(error, tries)) is None:
+                    raise
+            await self.emit(Notice(f"Node {task.name!r} failed, and is tried again in {delay:.1f} s."))
+            await self.in_time(asyncio.sleep(delay))
         if alone and self.emit is ignore:
             journal.stage(record)  # One write then holds this end, the route and the next node's start.
         else:
             await journal.append(record)
 
-    def _paused(self, task: Task, pause: Paused) -> g.NodePaused:
-        pending = pause.pending
-        if self.progress.codec is not None:  # A question is for people and pages, so plain JSON will do.
-            pending = [replace(question, args=to_json(question.args)) for question in pending]
-        return g.NodePaused(task.name, task.node, pending, pause.usage)
+    async def _attempt(self, node: Node, task: Task, alone: bool, *, is_retry: bool) -> AnyRecord:
+        """Returns the record of its end or its pause."""
+        self.before_step()
+        attempt = NodeAttempt(self, task, idempotent=node.idempotent, state=self.flow.state_of(task))
+        attempt.is_alone, attempt.is_retry = alone, attempt.is_retry or is_retry
+        await self.journal.append(g.NodeStarted(task.id, task.name))
+        began = time.monotonic()
+        try:
+            record = self._finished(attempt, await attempt.perform(node.run(attempt)), began)
+            self.save_data()
+            return record
+        except Paused:
+            return attempt.pause_record()
+        except asyncio.CancelledError:
+            if attempt.never_began:  # So its outcome is known, and it can run when the graph is resumed.
+                self.journal.stage(task.ask_record([]))
+            raise
+        except Exception as error:
+            text = str(error) if isinstance(error, FerruleError) else f"{type(error).__name__}: {error}"
+            await self.journal.append(
+                g.NodeFailed(task.id, task.name, clip(redact(storable(text)), _MAX_ERROR_CHARS))
+            )
+            if not node.idempotent:
+                self.spec.host.step_failed()
+            error.add_note(f"In node {task.name!r}.")
+            raise
 
-    def _finished(self, task: Task, outcome: Outcome, began: float) -> g.NodeFinished:
-        progress, updates = self.progress, outcome.updates
-        if progress.codec is not None:
-            updates = [progress.dump_update(update, f"node {task.node!r}") for update in updates]
-        goto = tuple(progress.planned("", *target) for target in outcome.goto) if outcome.goto else ()
-        seconds = round(time.monotonic() - began, 4)
-        first = updates[0] if updates else {}
-        return g.NodeFinished(task.name, task.node, first, seconds, tuple(updates[1:]), goto, outcome.usage)
+    def _finished(self, attempt: NodeAttempt, outcome: Outcome, began: float) -> g.NodeFinished:
+        task, updates = attempt.step, outcome.updates
+        if self.values.codec is not None:
+            updates = [self.values.dump_keys(update, f"node {task.name!r}") for update in updates]
+        return g.NodeFinished(
+            task.id,
+            task.name,
+            updates[0] if updates else {},
+            round(time.monotonic() - began, 4),
+            tuple(updates[1:]),
+            tuple(self.progress.planned("", *target) for target in outcome.goto) if outcome.goto else (),
+            attempt.usage,
+            excused=attempt.excused,
+            memory=outcome.memory,
+        )
+
+
+def _is_same(value: Any, outer: Any) -> bool:
+    """By identity, since comparing may be slow or may raise. A list may have been copied on the way in."""
+    are_lists = type(value) is type(outer) is list and len(value) == len(outer)
+    return value is outer or (are_lists and all(a is b for a, b in zip(value, outer, strict=True)))

@@ -7,12 +7,14 @@ import copy
 import dataclasses
 from collections import abc
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
 
 from ferrule.errors import ConfigError, suggest
 from ferrule.graph.messages import add_messages, with_ids
 from ferrule.graph.plan import Update
 from ferrule.runtime.signatures import inspect_signature
+from ferrule.tools.schema import pydantic_problems, tidy
 
 _CONCRETE: dict[Any, type] = {
     **dict.fromkeys((list, abc.Sequence, abc.MutableSequence), list),
@@ -50,6 +52,7 @@ class StateSchema:
         self.keys: dict[str, Any] = {}
         self.reducers: dict[str, Callable[[Any, Any], Any]] = {}
         self._empty: dict[str, Callable[[], Any]] = {}
+        self._defaults: dict[str, Callable[[], Any]] = {}
         self.add(kind)
 
     def add(self, kind: Any) -> None:
@@ -68,8 +71,40 @@ class StateSchema:
                     f"The reducer of {key!r} must take two values: the old and the new."
                 ) from None
             self.reducers[key] = reducer
-            if empty := _CONCRETE.get(get_origin(base) or base):
+            empty, default = _CONCRETE.get(get_origin(base) or base), _default_of(kind, key)
+            if default and (value := default()) is not None and not (empty and value == empty()):
+                self._defaults[key] = default
+            elif empty:
                 self._empty[key] = empty
+
+    def defaults(self) -> Update:
+        """Of the keys with a reducer, which starts from there. The class itself fills in the others."""
+        return self.read_update({key: default() for key, default in self._defaults.items()}, "A default")
+
+    def json_schema(self, keys: Iterable[str]) -> dict[str, Any]:
+        schema: dict[str, Any] = tidy(self._model(keys).model_json_schema())
+        return {**schema, "additionalProperties": self.any_keys}
+
+    def typed(self, args: Update) -> Update:
+        """JSON data for some keys, as their annotations' types."""
+        from pydantic import ValidationError
+
+        keys = [key for key in args if key in self.keys and self.reducers.get(key) is not add_messages]
+        try:
+            known = self._model(keys).model_validate(args)
+        except ValidationError as error:
+            raise ConfigError(
+                f"The input does not fit the state: {'; '.join(pydantic_problems(error))}."
+            ) from None
+        return args | {key: getattr(known, key) for key in known.model_fields_set}
+
+    def _model(self, keys: Iterable[str]) -> Any:
+        from pydantic import create_model
+
+        from ferrule.tools.typeddicts import portable
+
+        fields: dict[str, Any] = {key: (portable(_unwrap(self.keys[key])[0]), None) for key in keys}
+        return create_model("Input", __config__={"arbitrary_types_allowed": True}, **fields)
 
     def initial(self) -> Update:
         return {key: empty() for key, empty in self._empty.items()}
@@ -128,6 +163,18 @@ class StateSchema:
                         error.add_note(f"In the reducer of {key!r}, with the value from {task!r}.")
                         raise
         return changed
+
+
+def _default_of(kind: Any, key: str) -> Callable[[], Any] | None:
+    if hasattr(kind, "model_fields"):
+        info = kind.model_fields[key]
+        is_fixed = not (info.is_required() or info.default_factory_takes_validated_data)
+        return partial(info.get_default, call_default_factory=True) if is_fixed else None
+    if (field := getattr(kind, "__dataclass_fields__", {}).get(key)) is None:
+        return None
+    if field.default is not dataclasses.MISSING:
+        return lambda: field.default
+    return None if field.default_factory is dataclasses.MISSING else field.default_factory
 
 
 def _unwrap(hint: Any) -> tuple[Any, tuple[Any, ...]]:

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from ferrule.agent.config import Config, RunSpec
-from ferrule.agent.turn import settle_turn
-from ferrule.errors import ConfigError
-from ferrule.events import Emit, ignore
-from ferrule.graph.messages import messages_of
+from msgspec.structs import replace
+
+from ferrule.agent.calls import settle_calls
+from ferrule.agent.config import Config
+from ferrule.agent.paging import paging_hint
+from ferrule.agent.run import AgentRun
+from ferrule.errors import ConfigError, StoreError
+from ferrule.events import Emit
+from ferrule.graph.control import Command, Send
+from ferrule.graph.messages import messages_of, with_ids
 from ferrule.hooks import Hook
-from ferrule.messages import AIMessage, ToolCall
+from ferrule.journal.records import AnyRecord, CallFinished, ModelReplied, Pending, RunStarted
+from ferrule.journal.store import new_id
+from ferrule.messages import AIMessage, ToolCall, ToolMessage
 from ferrule.protocols import Request
+from ferrule.run.attempt import open_attempt
 from ferrule.run.budget import Budget
 from ferrule.run.decisions import Deny
+from ferrule.run.runnable import Runnable
+from ferrule.run.spec import RunSpec
 from ferrule.runtime.blocking import run_blocking
 from ferrule.stores.memory import MemoryStore
 from ferrule.tools.approval import Policy, read_policy
+from ferrule.tools.result import ToolResult
 from ferrule.tools.toolkit import Tools, ToolSet
 
 _NOBODY_TO_ASK = Deny("It needs approval, and a ToolNode can wait for that only inside a graph.")
@@ -27,6 +38,80 @@ _NOBODY_TO_ASK = Deny("It needs approval, and a ToolNode can wait for that only 
 class _NoModel:
     async def generate(self, request: Request, emit: Emit) -> AIMessage:
         raise ConfigError("A ToolNode has no model to ask. Use an Agent as the node.")
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    status: Literal["completed", "paused"]
+    results: list[ToolMessage]
+    commands: list[Command]
+    """Those that tools returned, in the order of the calls."""
+    pending: list[Pending]
+
+
+class _TurnRun(AgentRun):
+    """The calls of one reply that came from elsewhere. No model is asked."""
+
+    def __init__(self, root: Config, spec: RunSpec, session: str, records: Sequence[AnyRecord]) -> None:
+        super().__init__(root, spec, session, records)
+        self.values = self.outer.values if self.outer and self.is_nested else self.values
+
+    def start_records(self) -> Sequence[AnyRecord]:
+        start = RunStarted(self.spec.run_id or new_id(), [], user=self.spec.user)
+        return [start, ModelReplied(AIMessage("", self.spec.input))]
+
+    async def drive(self) -> None:
+        await settle_calls(self)
+
+    def finished_record(self, record: CallFinished, result: ToolResult) -> CallFinished:
+        """A `Command` is for the graph. The model gets the message for this call in its update, if there is one."""
+        if not isinstance(command := result.value, Command):
+            return record
+        id, update = record.message.tool_call_id, dict(command.update or {})
+        try:
+            messages = with_ids(update.pop("messages", None))
+            own = [m for m in messages if isinstance(m, ToolMessage) and m.tool_call_id == id]
+            update |= {"messages": others} if (others := [m for m in messages if m not in own]) else {}
+            targets = [[to.node, to.arg] if isinstance(to, Send) else to for to in command.targets]
+            stored = self.values.dump([update, targets], f"The Command from {record.message.name}")
+        except (ConfigError, StoreError) as error:
+            return replace(
+                record, message=replace(record.message, content=f"Error: {error}", is_error=True), full=None
+            )
+        message = replace(record.message, content=own[0].content if own else "Done.")
+        return replace(record, message=message, full=None, command=stored)
+
+    def result(self) -> Any:
+        state = self.state
+        # The graph's model has no tool for paging, so it is not told of one.
+        results = [
+            replace(message, content=message.content.replace(paging_hint(message.tool_call_id), ""))
+            for message in state.messages
+            if isinstance(message, ToolMessage)
+        ]
+        commands: list[Command] = []
+        for id in (message.tool_call_id for message in results if message.tool_call_id in state.commands):
+            update, targets = self.values.load(state.commands[id], "a Command")
+            commands.append(
+                Command(update=update, goto=[to if isinstance(to, str) else Send(*to) for to in targets])
+            )
+        return Turn("paused" if state.steps else "completed", results, commands, state.pending)
+
+
+class _Turns(Runnable[Any, Turn]):
+    kind = "agent"
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def start_spec(self, calls: list[ToolCall], deps: Any) -> RunSpec:
+        return RunSpec(store=MemoryStore(), input=calls, deps=deps)
+
+    def _spec(self, session: Any, deps: Any, options: dict[str, Any], *, starts: bool) -> RunSpec:
+        raise ConfigError("A ToolNode is resumed with the graph around it.")
+
+    async def _load_run(self, spec: RunSpec, session: str, records: Sequence[AnyRecord]) -> Any:
+        return _TurnRun(self._config, spec, session, records)
 
 
 class ToolNode:
@@ -42,19 +127,21 @@ class ToolNode:
         hooks: Hook | Sequence[Hook] = (),
     ) -> None:
         self.name, self.messages_key = name, messages_key
-        toolset = ToolSet(tools)
+        self.toolset = toolset = ToolSet(tools)
         self.tools_by_name = toolset.by_name
-        self._config = Config(
-            name=name,
-            model=_NoModel(),
-            system="",
-            tools=toolset,
-            hooks=tuple(hooks) if isinstance(hooks, Sequence) else (hooks,),
-            approval=read_policy(approval, None if toolset.late else toolset.by_name),
-            output=None,
-            max_steps=1,
-            budget=Budget(),
-            handoffs={},
+        self._turns = _Turns(
+            Config(
+                name=name,
+                model=_NoModel(),
+                system="",
+                tools=toolset,
+                hooks=tuple(hooks) if isinstance(hooks, Sequence) else (hooks,),
+                approval=read_policy(approval, None if toolset.late else toolset.by_name),
+                output=None,
+                max_steps=1,
+                budget=Budget(),
+                handoffs={},
+            )
         )
 
     def _calls(self, state: Any) -> list[ToolCall]:
@@ -73,16 +160,24 @@ class ToolNode:
             raise ConfigError("Two calls of the last AIMessage have the same id. Give each its own.")
         return last.tool_calls
 
-    def advancer(self, state: Any) -> partial[Any]:
-        """Like `Agent.advance`, for the calls in `state`."""
-        return partial(settle_turn, self._config, self._calls(state))
+    async def settle(self, state: Any, *, deps: Any = None) -> Turn:
+        """Run the calls. Inside a node they can wait for approval; outside one, such a call is refused."""
+        spec = self._turns.start_spec(self._calls(state), deps)
+        if open_attempt() is None:
+            spec.session = "tools"
+        while (turn := await self._turns.advance(spec)).pending:
+            spec.input, spec.decisions = None, {question.id: _NOBODY_TO_ASK for question in turn.pending}
+        return turn
 
     async def ainvoke(self, state: Any, *, deps: Any = None) -> Any:
-        """Outside a graph. A list of messages gets a list back. A call that needs approval is refused."""
-        advance, spec = self.advancer(state), RunSpec(store=MemoryStore(), session=self.name, deps=deps)
-        while (turn := await advance(spec, ignore)).pending:
-            spec.decisions = {question.id: _NOBODY_TO_ASK for question in turn.pending}
-        return turn.results if isinstance(state, list) else {self.messages_key: turn.results}
+        """A list of messages gets a list back. If tools returned a `Command`, so does this."""
+        turn = await self.settle(state, deps=deps)
+        if not turn.commands:
+            return turn.results if isinstance(state, list) else {self.messages_key: turn.results}
+        update = {key: value for command in turn.commands for key, value in command.update.items()}
+        added = [message for command in turn.commands for message in command.update.get("messages", ())]
+        goto = [to for command in turn.commands for to in command.targets]
+        return Command(update=update | {self.messages_key: [*turn.results, *added]}, goto=goto)
 
     def invoke(self, state: Any, *, deps: Any = None) -> Any:
         return run_blocking(self.ainvoke(state, deps=deps))

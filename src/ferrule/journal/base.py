@@ -7,14 +7,14 @@ from msgspec import Struct, field
 
 from ferrule.events import Event
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 only adds records and fields, so format 1 is read as it is."""
 
 Reason: TypeAlias = Literal["approval", "unknown_outcome", "input"]
-"""Only a graph's node asks for input."""
 
 
 class Pending(Struct, frozen=True, omit_defaults=True):
-    """A call that waits for someone's decision."""
+    """A question that a paused run waits on: whether a call or a node may run, or some input that it needs."""
 
     id: str
     name: str
@@ -22,6 +22,11 @@ class Pending(Struct, frozen=True, omit_defaults=True):
     reason: Reason
     preview: str = ""
     """What the call would do, for a person: the command, or the diff."""
+
+    @property
+    def value(self) -> Any:
+        """What was given to `interrupt`."""
+        return self.args.get("value")
 
 
 class Record(Event, frozen=True, kw_only=True):

@@ -11,15 +11,6 @@ from ferrule.journal.base import Pending, Record
 from ferrule.usage import Usage
 
 
-class Question(Pending, frozen=True):
-    """A graph's `Pending`. Its reason is "input" where a node called `interrupt`."""
-
-    @property
-    def value(self) -> Any:
-        """What was given to `interrupt`."""
-        return self.args.get("value")
-
-
 class GraphStarted(Record, frozen=True, tag="graph_started"):
     type = "graph_started"
     run: str
@@ -29,6 +20,10 @@ class GraphStarted(Record, frozen=True, tag="graph_started"):
     """A digest of the nodes and edges. Only the same shape can resume the run."""
     input: dict[str, Any]
     origin: dict[str, Any] | None = None
+    user: str | None = None
+    had_deps: bool = False
+    inherited: tuple[str, ...] = ()
+    """Further keys of the input, whose values are those of the graph around this one."""
 
 
 class Planned(Struct, frozen=True, omit_defaults=True):
@@ -47,6 +42,18 @@ class Routed(Record, frozen=True, tag="routed"):
     """Joins that have been reached, and wait for another branch."""
     skipped: tuple[str, ...] = ()
     """A workflow's nodes on a branch that was not taken."""
+    stops: bool = False
+    """These tasks wait for a go-ahead, because `interrupt_after` names a node of the step before."""
+
+
+class StateUpdated(Record, frozen=True, tag="state_updated"):
+    """Written by `update_state`."""
+
+    type = "state_updated"
+    update: dict[str, Any]
+    as_node: str | None = None
+    reroutes: bool = False
+    """The unfinished tasks are dropped, and what runs next is chosen again."""
 
 
 class NodeStarted(Record, frozen=True, tag="node_started"):
@@ -68,6 +75,10 @@ class NodeFinished(Record, frozen=True, tag="node_finished"):
     """Where a `Command` sends the run. These have no task names yet."""
     usage: Usage | None = None
     denied: bool = False
+    excused: int = 0
+    """How many of its requests came before a limit was hit, and so do not count against the new budget."""
+    memory: dict[str, Any] | None = None
+    """What the node keeps for its later visits: an agent's summary of the conversation."""
 
 
 class NodeFailed(Record, frozen=True, tag="node_failed"):
@@ -93,7 +104,7 @@ class NodePaused(Record, frozen=True, tag="node_paused"):
     type = "node_paused"
     task: str
     node: str
-    pending: list[Question]
+    pending: list[Pending]
     usage: Usage | None = None
 
 
@@ -104,8 +115,21 @@ class NodeDecided(Record, frozen=True, tag="node_decided"):
     pending_id: str
     answer: Any
     """True or False, or any value for a question whose reason is "input"."""
+    denial: str | None = None
+    """The reason, if it was a `Deny`."""
+    args: dict[str, Any] | None = None
+    """Arguments that replace those of a call in a nested run."""
+    by: str | None = None
 
 
 GraphRecord: TypeAlias = (
-    GraphStarted | Routed | NodeStarted | NodeFinished | NodeFailed | NodeKept | NodePaused | NodeDecided
+    GraphStarted
+    | Routed
+    | StateUpdated
+    | NodeStarted
+    | NodeFinished
+    | NodeFailed
+    | NodeKept
+    | NodePaused
+    | NodeDecided
 )

@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypeAlias
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from ferrule.errors import StoreError
 from ferrule.journal.base import FORMAT_VERSION as FORMAT_VERSION
@@ -11,7 +11,7 @@ from ferrule.journal.base import Pending as Pending
 from ferrule.journal.base import Reason as Reason
 from ferrule.journal.base import Record as Record
 from ferrule.journal.graph_records import GraphRecord
-from ferrule.messages import AIMessage, AnyMessage, ToolMessage
+from ferrule.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from ferrule.runtime.protected import redact
 from ferrule.usage import Usage
 
@@ -27,6 +27,31 @@ class RunStarted(Record, frozen=True, tag="run_started"):
     """How the command line can rebuild the agent."""
     output_schema: dict[str, Any] | None = None
     """A schema given for this run alone."""
+    user: str | None = None
+    had_deps: bool = False
+    inherited: int = 0
+    """How many messages come before `messages`. They are the first of the graph around this run."""
+    checked: bool = False
+    """The input has passed the agent's guardrails."""
+    keeps_pending: bool = False
+    """Calls that wait for a decision go on waiting, instead of being dropped."""
+    settings: dict[str, Any] | None = None
+    """What this run's caller chose for its requests: `tools` of its own, `tool_choice` and `sampling`."""
+
+
+class Resumed(Record, frozen=True, tag="resumed"):
+    """A run that had stopped goes on."""
+
+    type = "resumed"
+    retries: bool = False
+    """A person was told of its failure, so a step that failed runs again unasked."""
+
+
+class Steered(Record, frozen=True, tag="steered"):
+    """The user said more while the run was under way."""
+
+    type = "steered"
+    message: HumanMessage
 
 
 class Configured(Record, frozen=True, tag="configured"):
@@ -44,6 +69,13 @@ class ModelReplied(Record, frozen=True, tag="model_replied", gc=False):
     seconds: float = 0.0
 
 
+class ModelUsed(Record, frozen=True, tag="model_used"):
+    """Requests whose replies are not in the history: a step's own, or one whose answer was blocked."""
+
+    type = "model_used"
+    usage: Usage
+
+
 class ReplyRejected(Record, frozen=True, tag="reply_rejected"):
     """The last reply was no usable answer, and `feedback` tells the model why."""
 
@@ -52,13 +84,13 @@ class ReplyRejected(Record, frozen=True, tag="reply_rejected"):
 
 
 class ApprovalAsked(Record, frozen=True, tag="approval_asked"):
-    """What the call waits for: one question about itself, or those of the agent it delegated to."""
+    """What the call waits for: one question about itself, or those of the runs nested in it."""
 
     type = "approval_asked"
     call_id: str
     pending: list[Pending]
     usage: Usage | None = None
-    """What a delegate has used so far."""
+    """What its nested runs have used so far."""
 
 
 class Decided(Record, frozen=True, tag="decided"):
@@ -69,6 +101,9 @@ class Decided(Record, frozen=True, tag="decided"):
     reason: str = ""
     args: dict[str, Any] | None = None
     """Arguments that replace the model's."""
+    answer: Any = UNSET
+    """To a question whose reason is "input"."""
+    by: str | None = None
 
 
 class CallStarted(Record, frozen=True, tag="call_started", gc=False):
@@ -76,7 +111,27 @@ class CallStarted(Record, frozen=True, tag="call_started", gc=False):
     call_id: str
     name: str
     args: dict[str, Any]
+    """Those that it runs with, after any hook."""
     effects: list[str] = []  # noqa: RUF012 (msgspec copies an empty default)
+
+
+class CallKept(Record, frozen=True, tag="call_kept"):
+    """The result of a `once` call in a tool."""
+
+    type = "call_kept"
+    call_id: str
+    call: int
+    """Its place among the tool's `once` calls, from 0."""
+    value: Any
+    awaited: bool = False
+
+
+class StateChanged(Record, frozen=True, tag="state_changed"):
+    """Keys of `context.state` that were set or removed."""
+
+    type = "state_changed"
+    values: dict[str, Any]
+    removed: tuple[str, ...] = ()
 
 
 class FileChanged(Record, frozen=True, tag="file_changed"):
@@ -114,11 +169,20 @@ class CallFinished(Record, frozen=True, tag="call_finished", gc=False):
     full: str | None = None
     """The whole result, when the message holds only a part."""
     usage: Usage | None = None
-    """What a delegate used."""
+    """What its nested runs used."""
     excused: int = 0
     """How many of its requests came before a limit was hit, and so do not count against the new budget."""
     handoff: str | None = None
     """The agent that has the conversation from here on."""
+    command: Any = None
+    """In a graph's ToolNode: the update and the targets of a `Command` that the tool returned."""
+
+
+class HandoffRefused(Record, frozen=True, tag="handoff_refused"):
+    """A hook of the agent that was handed the conversation raised, so `agent` has it again."""
+
+    type = "handoff_refused"
+    agent: str
 
 
 class Compacted(Record, frozen=True, tag="compacted"):
@@ -142,6 +206,12 @@ class RunEnded(Record, frozen=True, tag="run_ended"):
     status: Status
     detail: str = ""
     seconds: float = 0.0
+    content: str | None = None
+    """The text that was delivered, where a hook made it differ from the last reply's."""
+    output: Any = UNSET
+    """The value that was delivered, as JSON, where a hook changed the answer."""
+    error: dict[str, Any] | None = None
+    """If one of Ferrule's own errors ended it: its `class`, and its `limit`, `status` and `retryable`."""
 
 
 class Rewound(Record, frozen=True, tag="rewound"):
@@ -153,15 +223,21 @@ class Rewound(Record, frozen=True, tag="rewound"):
 
 AnyRecord: TypeAlias = (
     RunStarted
+    | Resumed
+    | Steered
     | Configured
     | ModelReplied
+    | ModelUsed
     | ReplyRejected
     | ApprovalAsked
     | Decided
     | CallStarted
+    | CallKept
+    | StateChanged
     | FileChanged
     | Checkpointed
     | CallFinished
+    | HandoffRefused
     | Compacted
     | RunEnded
     | Rewound

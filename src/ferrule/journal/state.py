@@ -1,32 +1,37 @@
-"""The fold: everything a run needs to know, from records alone. No I/O happens here."""
+"""The fold of an agent's session: its conversation, and the calls that have not finished."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 from zlib import crc32
 
 import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
 
-from ferrule.journal.graph_records import GraphStarted
+from ferrule.journal.fold import Fold
 from ferrule.journal.records import (
     AnyRecord,
     ApprovalAsked,
     CallFinished,
+    CallKept,
     CallStarted,
+    Checkpointed,
     Compacted,
     Configured,
     Decided,
+    FileChanged,
+    HandoffRefused,
     ModelReplied,
     Pending,
     ReplyRejected,
     Rewound,
     RunEnded,
     RunStarted,
-    Status,
+    Steered,
 )
-from ferrule.journal.store import live_records
+from ferrule.journal.step import Answer, Step
 from ferrule.journal.view import compacted_view, tokens
 from ferrule.messages import (
     UNKNOWN_OUTCOME,
@@ -40,27 +45,35 @@ from ferrule.messages import (
 from ferrule.usage import Usage
 
 NEVER_RAN = "Not run: the conversation moved on before this call started."
+STILL_WAITING = "This call is waiting for a person, and its result will come later. Do not make it again."
+NO_LONGER_WAITING = "[A call that was waiting has been decided. Its result follows.]"
+HANDOFF_REFUSED = "[The other agent did not accept the conversation.]"
 
 
-@dataclass(slots=True)
-class OpenCall:
-    """A call of the latest reply, until every call of that reply has a result."""
+class OpenCall(Step):
+    """A tool call that has no result yet, or whose turn is still open."""
 
-    call: ToolCall
-    origin: tuple[str, float, int, int]
-    """The run, the reply's time and place in the history, and the call's place in the reply."""
-    args: dict[str, Any]
-    """The model's arguments, unless a decision replaced them."""
-    started_at: int | None = None
-    """The position of its first start. With no result, the outcome is unknown."""
-    decision: Decided | None = None
-    """A decision not yet acted on. Starting the call uses it up."""
-    shown: Pending | None = None
-    """The question that `decision` answers."""
-    decisions: int = 0
-    pending: list[Pending] = field(default_factory=list)
-    usage: Usage | None = None
     result: ToolMessage | None = None
+    ran_with: dict[str, Any] | None = None
+    """The arguments of its latest start, after any hook."""
+    approved_args: dict[str, Any] | None = None
+    """Arguments that a hook made and a person approved. They run as they are."""
+
+    def __init__(self, call: ToolCall, origin: tuple[str, float, int, int]) -> None:
+        self.id, self.name, self.call = call["id"], call["name"], call
+        self.origin = origin
+        """The run, the reply's time and place in the history, and the call's place in the reply."""
+        self.args = call["args"]
+        """The model's arguments, unless a decision replaced them."""
+
+    def decide(self, id: str, answer: Answer) -> None:
+        super().decide(id, answer)
+        if self.verdict is not answer or not answer.value:
+            return
+        if self.shown and self.shown.args != self.args:
+            self.approved_args = self.shown.args if answer.args is None else answer.args
+        elif answer.args is not None:
+            self.args = answer.args
 
     @property
     def key(self) -> str:
@@ -71,25 +84,26 @@ class OpenCall:
 
     @property
     def question_id(self) -> str:
-        """Each question about a call has its own id, so that an old answer cannot run the call again."""
-        return f"{self.call['id']}#{self.decisions + 1}" if self.decisions else self.call["id"]
+        return f"{self.id}#{self.decisions + 1}" if self.decisions else self.id
+
+    def ask_record(self, pending: list[Pending], usage: Usage | None = None) -> AnyRecord:
+        return ApprovalAsked(self.id, pending, usage)
+
+    def decide_record(self, id: str, answer: Answer, by: str | None) -> AnyRecord:
+        is_input = answer.denial is None and any(q.id == id and q.reason == "input" for q in self.pending)
+        approved, value = (True, answer.value) if is_input else (answer.value, UNSET)
+        return Decided(self.id, id, approved, answer.denial or "", answer.args, value, by)
+
+    def keep_record(self, call: int, value: Any, awaited: bool) -> AnyRecord:
+        return CallKept(self.id, call, value, awaited)
 
 
-@dataclass(slots=True)
-class Spent:
-    """What counts against a run's limits. Hitting one resets it, so that a resumed run can go on."""
+class State(Fold[OpenCall]):
+    run: RunStarted | None
 
-    steps: int = 0
-    tokens: int = 0
-    seconds: float = 0.0
-    usages: list[Usage] = field(default_factory=list)
-    rejections: int = 0
-    failures: dict[bytes, int] = field(default_factory=dict)
-    """How often each call has failed since the last success."""
-
-
-class State:
-    def __init__(self) -> None:
+    def __init__(self, inherited: Sequence[AnyMessage] = ()) -> None:
+        """`inherited` are the messages of the graph around this run, to which its start may refer."""
+        super().__init__()
         self.messages: list[AnyMessage] = []
         """The whole history, without system messages and the results of an open turn."""
         self.view: list[AnyMessage] = []
@@ -100,32 +114,29 @@ class State:
         self.prompt_index = -1
         self.system: list[str] = []
         self.calls: dict[str, OpenCall] = {}
+        """Those of the latest reply, until all have a result. `steps` may also hold some from earlier runs."""
         self.call_ids: set[str] = set()
-        self.asked: set[str] = set()
-        self.answered: dict[str, bool] = {}
         self.full_results: dict[str, str] = {}
+        self.commands: dict[str, Any] = {}
         self.configured: Configured | None = None
         self.agent: str | None = None
         """The agent that the conversation was handed to."""
-        self.run: RunStarted | None = None
-        self.run_ids: set[str] = set()
+        self.handoff: str | None = None
+        """The agent that gets it when the open turn closes."""
         self.run_index = 0
         """Where this run's messages begin."""
         self.answer: AIMessage | None = None
         """The model's last reply, if it makes no calls and was not rejected."""
-        self.status: Status | None = None
-        self.usages: list[Usage] = []
-        self.spent = Spent()
+        self.delivered: RunEnded | None = None
+        """The end with which the caller got the answer or the questions, if nothing has happened since."""
         self.acted = False
         """Whether any call has ever started."""
-        self.other_kind = ""
-        """"graph" or "workflow", where the session is not an agent's."""
-        self._handoff: str | None = None
+        self._inherited = inherited
+        self._late: list[AnyMessage] = []
         self._unfinished = 0
 
     def load(self, records: Sequence[AnyRecord]) -> None:
-        for position, record in live_records(records):
-            self.apply(record, position)
+        super().load(records)
         if any(isinstance(record, Rewound) for record in records):
             # Ids that were taken back stay taken, or an old decision could fit a new call.
             replies = (record.message for record in records if isinstance(record, ModelReplied))
@@ -137,65 +148,65 @@ class State:
             case ModelReplied():
                 self._replied(record)
             case CallStarted():
-                call = self.calls[record.call_id]
-                call.started_at = position if call.started_at is None else call.started_at
-                call.decision, call.pending, self.acted = None, [], True
+                call = self.steps[record.call_id]
+                call.start(position)
+                call.ran_with, self.acted = record.args, True
             case CallFinished():
                 self._finished(record)
             case RunStarted():
-                self._started(record)
-            case RunEnded():
-                self.status = record.status
-                self.spent.seconds += record.seconds
-                if record.status == "limited":
-                    self.spent = Spent()
-                elif record.status == "failed":
-                    self.spent.rejections = 0
-            case GraphStarted():
-                self.other_kind = record.kind
+                self._started(record, position)
             case Configured():
                 self.configured = record
+            case RunEnded(status="completed" | "paused"):
+                super().apply(record, position)
+                self.delivered = self.delivered or record
             case ReplyRejected():
                 self.spent.rejections += 1
                 self._add(HumanMessage(record.feedback))
+            case Steered():
+                self._add(record.message)
             case ApprovalAsked():
-                call = self.calls[record.call_id]
-                call.decision, call.pending, call.usage = None, record.pending, record.usage
-                self.asked.update(question.id for question in record.pending)
+                self._ask(record.call_id, record.pending, record.usage)
             case Decided():
-                call = self.calls[record.call_id]
-                call.shown = next((asked for asked in call.pending if asked.id == record.pending_id), None)
-                call.decision, call.pending = record, []
-                call.decisions += 1
-                call.args = call.args if record.args is None else record.args
-                self.answered[record.pending_id] = record.approved
+                value = record.approved if record.answer is UNSET else record.answer
+                answer = Answer(value, None if record.approved else record.reason, record.args)
+                self._decide(record.call_id, record.pending_id, answer)
+                self.delivered = self.delivered if self.answer else None
+            case CallKept():
+                self.steps[record.call_id].keep(record.call, record.value, record.awaited)
+            case HandoffRefused():
+                self.agent = record.agent
+                self._add(HumanMessage(HANDOFF_REFUSED))
             case Compacted():
                 self.cut = record
                 self.view = compacted_view(self.messages, self.prompt_index, record)
                 self.view_tokens = sum(map(tokens, self.view))
                 self._charge(record.usage)
+            case _:
+                super().apply(record, position)
+
+    def fits(self, record: FileChanged | Checkpointed | Compacted) -> bool:
+        if not isinstance(record, Compacted):
+            return True
+        numbers = (record.start, record.cleared, record.clip)
+        are_counts = all(type(number) is int and number >= 0 for number in numbers)
+        return are_counts and isinstance(record.summary, str) and record.start <= len(self.messages)
 
     def _add(self, message: AnyMessage) -> None:
-        self.answer = None
+        self.answer = self.delivered = None
         self.messages.append(message)
         self.view.append(message)
         self.view_tokens += tokens(message)
 
-    def _charge(self, usage: Usage | None, excused: int = 0) -> None:
-        if usage is not None:
-            self.usages.append(usage)
-            usage = Usage.sum(usage.parts[excused:]) if excused else usage
-            self.spent.usages.append(usage)
-            self.spent.tokens += usage.input_tokens + usage.output_tokens
-
-    def _started(self, record: RunStarted) -> None:
+    def _started(self, record: RunStarted, position: int) -> None:
+        self.steps = {id: call for id, call in self.steps.items() if record.keeps_pending and call.pending}
         self._close_turn()
-        self.run, self.run_index = record, len(self.messages)
-        self.run_ids.add(record.run)
-        self.usages, self.spent = [], Spent()
+        self._begin(record, position)
+        self.run_index = len(self.messages)
+        messages = [*self._inherited[: record.inherited], *record.messages]
         # Those that come with a prompt replace those that came with an earlier one.
-        self.system = [m.content for m in record.messages if isinstance(m, SystemMessage)] or self.system
-        for message in record.messages:
+        self.system = [m.content for m in messages if isinstance(m, SystemMessage)] or self.system
+        for message in messages:
             if isinstance(message, SystemMessage):
                 continue
             if isinstance(message, HumanMessage):
@@ -206,8 +217,14 @@ class State:
 
     def _replied(self, record: ModelReplied) -> None:
         reply = record.message
-        if reply.usage.input_tokens:
-            self.measured = (self.view_tokens, reply.usage.input_tokens)
+        if self.calls:  # A hook has answered for a run that was in the middle of a turn.
+            self.steps = {id: call for id, call in self.steps.items() if id not in self.calls}
+            self._close_turn()
+        first = reply.usage.parts[0] if reply.usage.parts else reply.usage
+        if (
+            first.input_tokens and not reply.provider_calls
+        ):  # Search results count as input, and are not in the view.
+            self.measured = (self.view_tokens, first.input_tokens)
         self._add(reply)
         self.answer = None if reply.tool_calls else reply
         self._charge(reply.usage)
@@ -215,17 +232,25 @@ class State:
         self._unfinished = len(reply.tool_calls)
         for index, call in enumerate(reply.tool_calls):
             origin = (self.run.run if self.run else "", record.at, len(self.messages), index)
-            self.calls[call["id"]] = OpenCall(call, origin, call["args"])
+            self.calls[call["id"]] = self.steps[call["id"]] = OpenCall(call, origin)
             self.call_ids.add(call["id"])
 
     def _finished(self, record: CallFinished) -> None:
-        call = self.calls[record.message.tool_call_id]
-        call.result, call.pending, call.usage = record.message, [], None
+        call = self.steps.pop(record.message.tool_call_id)
+        call.result = record.message
         if record.full is not None:
-            self.full_results[record.message.tool_call_id] = record.full
-        self._handoff = record.handoff or self._handoff
+            self.full_results[call.id] = record.full
+        if record.command is not None:
+            self.commands[call.id] = record.command
+        self.handoff = record.handoff or self.handoff
         self._charge(record.usage, record.excused)
-        self._unfinished -= 1
+        if call.id in self.calls:
+            self._unfinished -= 1
+        else:
+            # Providers want a result right after its call, so the call is shown again.
+            again: ToolCall = {"id": f"{call.id}_late", "name": call.name, "args": call.args}
+            result = replace(record.message, tool_call_id=again["id"])
+            self._late += [HumanMessage(NO_LONGER_WAITING), AIMessage("", [again]), result]
         if not self._unfinished:
             self._count_failures()
             self._close_turn()
@@ -236,36 +261,33 @@ class State:
             if call.result and not call.result.is_error:
                 failures.clear()
                 return
-        for same in {
-            msgspec.json.encode((c.call["name"], c.args), order="sorted") for c in self.calls.values()
-        }:
+        for same in {msgspec.json.encode((c.name, c.args), order="sorted") for c in self.calls.values()}:
             failures[same] = failures.get(same, 0) + 1
 
     def _close_turn(self) -> None:
-        for result in self._results():
-            self._add(result)
-        self.calls = {}
-        self.agent, self._handoff = self._handoff or self.agent, None
+        for message in (*self._results(), *self._late):
+            self._add(message)
+        self.calls, self._late, self._unfinished = {}, [], 0
+        self.agent, self.handoff = self.handoff or self.agent, None
 
-    def _results(self) -> list[ToolMessage]:
+    def _results(self, *, waiting: str = STILL_WAITING) -> list[ToolMessage]:
         """The open turn's results in the model's order. A call that has none gets the truth about it."""
-        return [
-            call.result
-            or ToolMessage(
-                NEVER_RAN if call.started_at is None else UNKNOWN_OUTCOME, id, call.call["name"], True
-            )
-            for id, call in self.calls.items()
-        ]
+        results = []
+        for id, call in self.calls.items():
+            note = NEVER_RAN if call.started_at is None else UNKNOWN_OUTCOME
+            note = waiting if waiting and id in self.steps else note
+            results.append(call.result or ToolMessage(note, id, call.name, note is not waiting))
+        return results
 
     def history(self) -> list[AnyMessage]:
         """Every message, in a form that providers accept even in the middle of a turn."""
-        return [*self.messages, *self._results()]
+        return [*self.messages, *self._results(waiting=""), *self._late]
 
     @property
-    def pending(self) -> list[Pending]:
-        return [question for call in self.calls.values() for question in call.pending]
-
-    @property
-    def usage(self) -> Usage:
-        """Of the latest run, with its delegates."""
-        return Usage.sum([*self.usages, *(call.usage for call in self.calls.values() if call.usage)])
+    def reply(self) -> AIMessage | None:
+        """The latest run's last reply, with the text that its caller got."""
+        replies = (m for m in reversed(self.messages[self.run_index :]) if isinstance(m, AIMessage))
+        reply = self.answer or next(replies, None)
+        if reply and self.delivered and self.delivered.content is not None:
+            return replace(reply, content=self.delivered.content)
+        return reply

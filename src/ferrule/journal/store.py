@@ -1,18 +1,16 @@
-"""What a store must do, and one writer's hold on one session."""
+"""What a store must do, and how sessions are named and described."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 
 from ferrule.errors import ConfigError, SessionBusy, StoreError
-from ferrule.events import Emit, ignore
-from ferrule.journal.graph_records import GraphStarted, NodeDecided, NodeFinished, NodePaused, NodeStarted
+from ferrule.journal.graph_records import GraphStarted
 from ferrule.journal.records import AnyRecord, Rewound, RunEnded, RunStarted
-from ferrule.runtime.streams import wait_for_abandoned
 from ferrule.text.safe import one_line
 
 MAX_SESSION_NAME = 200
@@ -31,7 +29,11 @@ class SessionInfo(Struct, frozen=True):
 
 
 class Claim(Protocol):
-    """The sole right to write one session. A dead process's claim must not stand in the way."""
+    """The sole right to write one session. A dead process's claim must not stand in the way.
+
+    A claim that can be lost, as a lease can, also has `async nested(session)`. That gives a claim on a nested
+    run's session which holds exactly as long as this one does.
+    """
 
     def append(self, position: int, records: Sequence[AnyRecord]) -> Awaitable[None]:
         """Add all the records or none, if the session holds exactly `position` records.
@@ -112,8 +114,18 @@ def check_session_name(session: object) -> str:
     return session
 
 
-def child_session(session: str, position: int) -> str:
-    return f"{session}{CHILD_MARK}{position}"
+def child_session(session: str, position: int, place: str = "") -> str:
+    """`place` tells apart the runs nested in one step. It is empty for the first."""
+    return f"{session}{CHILD_MARK}{position}" + (f".{place}" if place else "")
+
+
+async def child_sessions(store: Store, session: str) -> list[tuple[int, str]]:
+    """The runs nested directly in a session, each with the position of the record that began it."""
+    found = []
+    for info in await store.sessions(session + CHILD_MARK, nested=True):
+        if CHILD_MARK not in (suffix := info.id[len(session) + 1 :]):
+            found.append(([int(part) for part in suffix.split(".")], info.id))
+    return [(place[0], name) for place, name in sorted(found)]
 
 
 def live_records(records: Sequence[AnyRecord]) -> Iterator[tuple[int, AnyRecord]]:
@@ -130,22 +142,20 @@ def live_records(records: Sequence[AnyRecord]) -> Iterator[tuple[int, AnyRecord]
     return reversed(kept)
 
 
+def records_of_run(records: Sequence[AnyRecord], run: str) -> Sequence[AnyRecord]:
+    """The session as it stood before any later run began."""
+    is_later = False
+    for position, record in live_records(records):
+        if isinstance(record, RunStarted | GraphStarted):
+            if is_later:
+                return records[:position]
+            is_later = record.run == run
+    return records
+
+
 def latest_start(records: Sequence[AnyRecord]) -> RunStarted | GraphStarted | None:
     starts = [record for _, record in live_records(records) if isinstance(record, RunStarted | GraphStarted)]
     return starts[-1] if starts else None
-
-
-def paused_nodes(records: Iterable[AnyRecord]) -> list[NodePaused]:
-    """The pauses of a graph's latest run that nothing has answered or overtaken."""
-    paused: dict[str, NodePaused] = {}
-    for record in records:
-        if isinstance(record, GraphStarted):
-            paused.clear()
-        elif isinstance(record, NodePaused):
-            paused[record.task] = record
-        elif isinstance(record, NodeStarted | NodeDecided | NodeFinished):
-            paused.pop(record.task, None)
-    return [*paused.values()]
 
 
 async def mark_cancelled(store: Store, session: str, *statuses: str) -> bool:
@@ -158,85 +168,3 @@ async def mark_cancelled(store: Store, session: str, *statuses: str) -> bool:
         return is_open
     finally:
         await claim.release()
-
-
-class Fold(Protocol):
-    def load(self, records: Sequence[AnyRecord]) -> None: ...
-    def apply(self, record: AnyRecord, position: int) -> None: ...
-
-
-class Journal:
-    """A claimed session. Every record is folded, stored and then emitted."""
-
-    __slots__ = ("_claim", "_emit", "_fold", "_staged", "position", "session", "store")
-
-    def __init__(self, store: Store, session: str, claim: Claim, fold: Fold, emit: Emit) -> None:
-        self.store = store
-        self.session = session
-        self.position = 0
-        self._claim = claim
-        self._fold = fold
-        self._emit = emit
-        self._staged: list[AnyRecord] = []
-
-    @classmethod
-    async def open(
-        cls, store: Store, session: str, fold: Fold, emit: Emit = ignore, *, new: bool = False
-    ) -> Journal:
-        """Claim the session and load it into `fold`. The caller must `close` it, or use `async with`."""
-        try:
-            claim = await store.claim(session)
-        except SessionBusy:
-            if not await wait_for_abandoned():
-                raise
-            claim = await store.claim(session)
-        journal = cls(store, session, claim, fold, emit)
-        if not new:
-            try:
-                records = await store.read(session)
-                fold.load(records)
-            except BaseException:
-                await claim.release()
-                raise
-            journal.position = len(records)
-        return journal
-
-    def stage(self, record: AnyRecord) -> None:
-        """Fold a record now and store it with the next `append`, which must come before any slow work."""
-        self._fold.apply(record, self.position)
-        self._staged.append(record)
-        self.position += 1
-
-    async def append(self, *records: AnyRecord) -> None:
-        """Store the staged records and these, all or none."""
-        batch = [*self._staged, *records]
-        if not batch:
-            return
-        # No await before the position moves on, so that concurrent calls cannot claim the same one.
-        written = self._claim.append(self.position - len(self._staged), batch)
-        for record in records:
-            self.stage(record)
-        self._staged = []
-        await written
-        if self._emit is not ignore:
-            for record in batch:
-                await self._emit(record)
-
-    async def delete(self, *, children: bool = True) -> None:
-        """Remove the session and, unless it is known to have none, its nested runs."""
-        for child in await self.store.sessions(self.session + CHILD_MARK, nested=True) if children else ():
-            claim = await self.store.claim(child.id)
-            try:
-                await claim.delete()
-            finally:
-                await claim.release()
-        await self._claim.delete()
-
-    async def close(self) -> None:
-        await self._claim.release()
-
-    async def __aenter__(self) -> Journal:
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self.close()

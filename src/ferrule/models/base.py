@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from ferrule.events import Emit, ignore
 from ferrule.messages import AIMessage, MessageLike, to_messages
 from ferrule.protocols import Model, Request
+from ferrule.run.attempt import open_attempt
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.streams import AsyncStream, Stream
 from ferrule.tools.toolkit import Tools, ToolSet
@@ -30,18 +31,23 @@ class ChatModel(ABC):
         return _BoundModel(self, ToolSet(tools), tool_choice)
 
     async def ainvoke(self, messages: Messages) -> AIMessage:
-        return await self.generate(Request(to_messages(messages)), ignore)
+        return await self._ask(Request(to_messages(messages)), ignore)
 
     def invoke(self, messages: Messages) -> AIMessage:
         return run_blocking(self.ainvoke(messages))
 
     def stream(self, messages: Messages) -> Stream[AIMessage]:
         request = Request(to_messages(messages), stream=True)
-        return Stream(lambda emit: self.generate(request, emit))
+        return Stream(lambda emit: self._ask(request, emit))
 
     def astream(self, messages: Messages) -> AsyncStream[AIMessage]:
         request = Request(to_messages(messages), stream=True)
-        return AsyncStream(lambda emit: self.generate(request, emit))
+        return AsyncStream(lambda emit: self._ask(request, emit))
+
+    async def _ask(self, request: Request, emit: Emit) -> AIMessage:
+        """Inside a tool or a node, the request counts in that run's usage and budget, and streams through it."""
+        attempt = open_attempt()
+        return await (attempt.generate(self, request, emit) if attempt else self.generate(request, emit))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.id!r})"

@@ -1,10 +1,12 @@
 """Blocking calls: the coroutine runs on the background loop while the caller's thread serves a mailbox.
 
-The mailbox carries events, plain functions that should run on the caller's thread, and the end.
+The mailbox carries events, plain functions that should run on the caller's thread, and the end. Ctrl-C can come
+between any two of the caller's instructions, so nothing here relies on the caller having seen what it took.
 """
 
 import asyncio
 import contextvars
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
@@ -12,16 +14,20 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from ferrule.events import Emit, Event
-from ferrule.runtime import loops
+from ferrule.runtime import loops, threads
 from ferrule.runtime.threads import Job, in_thread
 
 T = TypeVar("T")
 
 MAX_UNREAD_EVENTS = 1024
-_STALLED_SECONDS = 1
+_LOOK_SECONDS = 0.5
 _MAX_OFFERS = 8
 
 _caller: contextvars.ContextVar["Caller[Any] | None"] = contextvars.ContextVar("ferrule_caller", default=None)
+_occupied: contextvars.ContextVar[tuple["Caller[Any]", ...]] = contextvars.ContextVar(
+    "ferrule_occupied", default=()
+)
+"""The callers whose threads wait for the code at hand, and so cannot read its events until it ends."""
 
 
 class Caller(Generic[T]):
@@ -29,13 +35,13 @@ class Caller(Generic[T]):
 
     def __init__(self, start: Callable[[Emit], Coroutine[Any, Any, T]]) -> None:
         self._mailbox: SimpleQueue[Event | Job | None] = SimpleQueue()
-        self._start = start
-        self._task: asyncio.Task[T]
-        self._ended = False
+        self._start: Callable[[Emit], Coroutine[Any, Any, T]] | None = start
+        self._task: asyncio.Task[T] | None = None
+        self._outcome: tuple[Any, BaseException | None] | None = None
+        self._has_left = False
         self._home: dict[str, asyncio.AbstractEventLoop | None] = {}
         """The loop that took the coroutine, or None if it was cancelled first. `setdefault` settles the race."""
-        self._offers = 0
-        self._offer()
+        self._loop_thread = self._offers = 0
 
     def _offer(self) -> None:
         loop, level = loops.free_loop(skip=self._offers)
@@ -43,72 +49,82 @@ class Caller(Generic[T]):
         loop.call_soon_threadsafe(self._begin, loop, level)
 
     def _take(self) -> Event | Job | None:
-        """A loop that has not begun may be stalled by a tool that waits for this very call, so try the next."""
-        while not self._home and self._offers < _MAX_OFFERS:
+        """A loop that has not begun may be stalled by a tool that waits for this very call, so try the next.
+
+        The timeout also lets a Ctrl-C through that came just before the wait.
+        """
+        while True:
+            if not self._home and self._offers < _MAX_OFFERS:
+                self._offer()
             try:
-                return self._mailbox.get(timeout=_STALLED_SECONDS)
+                return self._mailbox.get(timeout=_LOOK_SECONDS)
             except Empty:
-                if not self._home:
-                    self._offer()
-        return self._mailbox.get()
+                if self._outcome is not None and self._mailbox.empty():
+                    return None
 
     def _begin(self, loop: asyncio.AbstractEventLoop, level: int) -> None:
-        if self._home.setdefault("loop", loop) is not loop:
+        if self._home.setdefault("loop", loop) is not loop or self._start is None:
             return
         loops.depth.set(level)
         _caller.set(self)
         self._loop_thread = threading.get_ident()
-        self._task = loop.create_task(self._start(self._emit))
+        self._task, self._start = loop.create_task(self._start(self._emit)), None
         self._task.add_done_callback(self._end)
 
     def _end(self, task: asyncio.Task[T]) -> None:
-        if not task.cancelled():
-            task.exception()  # Marks it as seen, for a caller that has stopped listening.
+        """The task's context refers to this object, so keeping the task would keep its result until a collection."""
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        self._task, self._outcome = None, (None if error else task.result(), error)
         self._mailbox.put(None)
 
     async def _emit(self, event: Event) -> None:
         self._mailbox.put(event)
-        if self._mailbox.qsize() >= MAX_UNREAD_EVENTS and not self._task.cancelling():
-            await self._post(Job(_caught_up, ()))
+        if self._mailbox.qsize() >= MAX_UNREAD_EVENTS or self._has_left:
+            cannot_wait = self._has_left or self in _occupied.get()
+            await (asyncio.sleep(0) if cannot_wait else self._post(Job(_caught_up, ())))
 
     def _post(self, job: Job) -> asyncio.Future[Any]:
         self._mailbox.put(job)
         return job.future
 
     def events(self) -> Iterator[Event]:
-        """Serve the mailbox to the end. Ctrl-C, or leaving early, cancels the coroutine."""
+        """Start the coroutine, and serve the mailbox to its end. Ctrl-C, or leaving early, cancels it."""
         try:
-            while not self._ended:
-                item = self._take()
-                if isinstance(item, Event):
-                    yield item
-                elif item is None:
-                    self._ended = True
-                else:
-                    item.run()
+            with threads.waiting():
+                while not self._has_left and (item := self._take()) is not None:
+                    if isinstance(item, Event):
+                        yield item
+                    else:
+                        item.run()
         finally:
             self.cancel()
 
     def cancel(self) -> None:
         """Cancel the coroutine and wait for its clean-up. A second Ctrl-C abandons the wait."""
-        if self._ended:
+        had_left, self._has_left = self._has_left, True
+        if had_left or self._outcome is not None or (loop := self._home.setdefault("loop", None)) is None:
             return
-        self._ended = True
-        if (loop := self._home.setdefault("loop", None)) is None:
-            return
-        loop.call_soon_threadsafe(lambda: self._task.cancel())
+        loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
         # The garbage collector may close a stream where waiting would never end.
-        if sys.is_finalizing() or getattr(self, "_loop_thread", None) == threading.get_ident():
+        if sys.is_finalizing() or self._loop_thread == threading.get_ident():
             return
-        while self._mailbox.get() is not None:
-            pass
+        while self._outcome is None:
+            if isinstance(item := self._take(), Job):
+                item.abandon()
 
-    def result(self) -> T:
-        return self._task.result()
+    def result(self, *, last_time: bool = False) -> T:
+        """A context that outlives the call, such as a pooled connection's, still refers to this object."""
+        assert self._outcome is not None
+        value, error = self._outcome
+        if last_time:
+            self._outcome = (None, None)
+        if error is not None:
+            raise error
+        return value  # type: ignore[no-any-return]
 
     @property
     def cancelled(self) -> bool:
-        return not hasattr(self, "_task") or not self._task.done() or self._task.cancelled()
+        return self._outcome is None or isinstance(self._outcome[1], asyncio.CancelledError)
 
 
 def _caught_up() -> None:
@@ -120,12 +136,22 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     caller = Caller(lambda _: coroutine)
     for _ in caller.events():
         pass
-    return caller.result()
+    return caller.result(last_time=True)
 
 
 def on_callers_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
     """Run `function` on the thread that is blocked on this run, or on a worker when there is none."""
     caller = _caller.get()
-    if caller is None or caller._ended or caller._home["loop"] is not asyncio.get_running_loop():
+    if caller is None or caller._has_left or caller._home["loop"] is not asyncio.get_running_loop():
         return in_thread(function, *args)
-    return caller._post(Job(function, args))
+    token = _occupied.set((*_occupied.get(), caller))
+    job = Job(function, args)
+    _occupied.reset(token)
+    return caller._post(job)
+
+
+async def call_user_function(function: Callable[..., Any], *args: Any) -> Any:
+    """Sync or async. A plain one may be slow, and may need the caller's thread."""
+    is_async = inspect.iscoroutinefunction(function)
+    value = function(*args) if is_async else await on_callers_thread(function, *args)
+    return await value if inspect.isawaitable(value) else value

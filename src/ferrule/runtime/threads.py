@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -37,6 +37,11 @@ class Job:
             outcome = (None, error)
         settle(self.future, *outcome)
 
+    def abandon(self) -> None:
+        """For a thread that will run no more functions."""
+        with contextlib.suppress(RuntimeError):
+            self.future.get_loop().call_soon_threadsafe(self.future.cancel)
+
 
 def settle(future: asyncio.Future[Any], value: Any = None, error: BaseException | None = None) -> None:
     """Complete `future` from any thread, unless its waiter or its loop has gone."""
@@ -62,29 +67,36 @@ class _Pool:
     which hangs on a tool that timed out.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self._name = name
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._lock = threading.Lock()
         self._threads = 0
         self._unfinished = 0
+        self._waiting = 0
 
     def submit(self, job: Callable[[], None]) -> None:
-        with self._lock:
-            self._unfinished += 1
-            grow = self._threads < min(self._unfinished, MAX_THREADS)
-            self._threads += grow
         self._jobs.put(job)
+        self._count(unfinished=1)
+
+    def _count(self, *, unfinished: int = 0, waiting: int = 0) -> None:
+        with self._lock:
+            self._unfinished += unfinished
+            self._waiting += waiting
+            grow = self._threads < min(self._unfinished, MAX_THREADS + self._waiting)
+            self._threads += grow
         if grow:
-            threading.Thread(target=self._work, name="ferrule-worker", daemon=True).start()
+            threading.Thread(target=self._work, name=self._name, daemon=True).start()
 
     def _work(self) -> None:
+        _this_thread.pool = self
         while True:
             self._jobs.get()()
-            with self._lock:
-                self._unfinished -= 1
+            self._count(unfinished=-1)
 
 
-_pool = _Pool()
+_this_thread = threading.local()
+_pool, _store_pool = _Pool("ferrule-worker"), _Pool("ferrule-store")
 
 
 def in_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
@@ -94,14 +106,26 @@ def in_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
     return job.future
 
 
-def spawn(function: Callable[[], None]) -> None:
-    """Run `function`, which must not raise, on a worker thread, and do not wait for it."""
-    _pool.submit(function)
+def on_store_thread(function: Callable[[], None]) -> None:
+    """Run `function`, which must not raise. Tools wait for the store, so it never waits for their threads."""
+    _store_pool.submit(function)
+
+
+@contextlib.contextmanager
+def waiting() -> Iterator[None]:
+    """A worker that waits for a nested run does not count against the limit, or that run could get no thread."""
+    if (pool := getattr(_this_thread, "pool", None)) is not None:
+        pool._count(waiting=1)
+    try:
+        yield
+    finally:
+        if pool is not None:
+            pool._count(waiting=-1)
 
 
 def _forget_after_fork() -> None:
-    global _pool
-    _pool = _Pool()
+    global _pool, _store_pool
+    _pool, _store_pool = _Pool("ferrule-worker"), _Pool("ferrule-store")
 
 
 if hasattr(os, "register_at_fork"):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
@@ -14,11 +15,11 @@ from fastapi.security import HTTPBearer
 from starlette.types import Receive, Scope, Send
 
 from ferrule import __version__
-from ferrule.agent import Agent
 from ferrule.errors import ConfigError, StoreError
+from ferrule.run.runnable import Runnable
 from ferrule.runtime.paths import default_store
 from ferrule.runtime.threads import in_thread
-from ferrule.server import completions, routes
+from ferrule.server import ag_ui, completions, routes
 from ferrule.server.bodies import Error, ResumeRequest, WorkflowRequest
 from ferrule.server.caller import Caller
 from ferrule.server.guard import Guard
@@ -26,24 +27,27 @@ from ferrule.server.jobs import Kind, LocalRunner, Runner
 from ferrule.server.problems import Problem, answer_errors
 from ferrule.server.runs import Runs
 from ferrule.server.settings import Access, Limits
+from ferrule.server.users import DepsFor, Identify
 from ferrule.stores import StoreLike, open_store
 from ferrule.usage import Usage
 from ferrule.workflow import Workflow
 
 _HEALTH_SECONDS = 5
 
+Served: TypeAlias = Runnable[Any, Any] | Iterable[Runnable[Any, Any]] | Mapping[str, Runnable[Any, Any]]
+
 
 class App(FastAPI):
     """Routes that you add to it pass the same checks as its own."""
 
-    def __init__(self, runs: Runs, access: Access) -> None:
+    def __init__(self, runs: Runs, access: Access, identify: Identify | None = None) -> None:
         # The documentation pages are left out because they load scripts from another site.
         super().__init__(
             title="Ferrule", version=__version__, lifespan=self.lifespan, docs_url=None, redoc_url=None
         )
         self.runs, self.access = runs, access
         answer_errors(self)
-        self.add_middleware(Guard, access=access, limits=runs.limits)
+        self.add_middleware(Guard, access=access, limits=runs.limits, identify=identify)
         if access.origins:
             self.add_middleware(
                 CORSMiddleware,
@@ -56,7 +60,7 @@ class App(FastAPI):
         self.head("/health", include_in_schema=False)(self.health)  # As many uptime checks ask.
         # This only tells OpenAPI. The guard does the check.
         described = [Depends(HTTPBearer(auto_error=False))] if access.keys else []
-        for router in (routes.router, completions.router):
+        for router in (routes.router, completions.router, ag_ui.router):
             errors: dict[int | str, Any] = {"4XX": {"model": Error}, "5XX": {"model": Error}}
             self.include_router(router, dependencies=described, responses=errors)
 
@@ -101,13 +105,15 @@ class App(FastAPI):
 
 
 def create_app(
-    agents: Agent | Iterable[Agent] | Mapping[str, Agent] = (),
-    workflows: Iterable[Workflow] | Mapping[str, Workflow] = (),
+    agents: Served = (),
+    workflows: Served = (),
     *,
     store: StoreLike = None,
     access: Access | None = None,
     limits: Limits | None = None,
+    identify: Identify | None = None,
     deps: Any = None,
+    deps_for: DepsFor | None = None,
     deployment: str | None = None,
     runner: Runner | None = None,
 ) -> App:
@@ -116,28 +122,54 @@ def create_app(
     A workflow that was read from a file goes by the file's stem, as it does on workers.
 
     Args:
+        agents: Agents, and graphs whose state has `messages`.
+        workflows: Workflows, and any graphs.
         store: For all sessions. Left out: the agents' own durable store, else the command line's.
+        identify: From a request to a `User`, or to None for a 401. Sync or async.
         deps: Given to every run's tools.
+        deps_for: From the id of a run's user to its deps. It is called whenever a run starts or goes on.
         deployment: Servers with the same one pick up each other's runs. Left out, the working directory.
         runner: Where runs happen. Left out, in this process.
     """
-    served = _by_name("agent", agents)
+    served, flows, access = _by_name("agent", agents), _by_name("workflow", workflows), access or Access()
     for agent in served.values():
-        if not isinstance(agent, Agent):
-            raise ConfigError(f"agents= takes Agent objects, not a {type(agent).__name__}.")
+        if not (getattr(agent, "kind", "") == "agent" or getattr(agent, "has_messages", False)):
+            raise ConfigError(
+                f"agents= takes agents, and graphs whose state has messages, not this {type(agent).__name__}. "
+                "Serve a workflow or another graph under workflows=."
+            )
+    for flow in flows.values():
+        if getattr(flow, "kind", "") not in ("workflow", "graph"):
+            raise ConfigError(f"workflows= takes workflows and compiled graphs, not a {type(flow).__name__}.")
+    if access.authenticated_elsewhere and not (identify or access.keys or access.shared):
+        raise ConfigError(
+            "Every caller would see and decide everyone's sessions. Pass identify= to keep users apart, "
+            "or Access(shared=True) if that is what you want."
+        )
+    if identify and access.shared:
+        raise ConfigError(
+            "identify= keeps users apart, and shared=True does not. Return User(id, staff=True) instead."
+        )
+    if deps is not None and deps_for is not None:
+        raise ConfigError("Pass deps= or deps_for=, not both.")
     if store is None:
-        own = {repr(agent.store): agent.store for agent in served.values() if agent.store.durable}
+        graphs = [flow for flow in flows.values() if flow.kind == "graph"]
+        own = {repr(one.store): one.store for one in (*served.values(), *graphs) if one.store.durable}
         if len(own) > 1:
             raise ConfigError("The agents have different stores, and a server has one. Name it with --store.")
         store = next(iter(own.values()), None) or default_store()
     runs = Runs(
-        {"agent": served, "workflow": _by_name("workflow", workflows)},
+        {"agent": served, "workflow": flows},
         open_store(store),
-        runner or LocalRunner(deps),
+        runner or LocalRunner(),
         limits or Limits(),
         deployment or os.getcwd(),
+        deps,
+        deps_for,
     )
-    return App(runs, access or Access())
+    return App(
+        runs, dataclasses.replace(access, authenticated_elsewhere=True) if identify else access, identify
+    )
 
 
 def _by_name(kind: Kind, given: Any) -> dict[str, Any]:

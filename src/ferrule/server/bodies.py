@@ -13,14 +13,14 @@ MAX_NAME = 128
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     """It must survive as one part of a URL's path."""
     if "/" in name or "~" in name or not name.strip(".") or not name.isprintable():
         raise ValueError("use printable characters without / or ~, and not dots alone")
     return name
 
 
-Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(_check_name)]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(check_name)]
 Status = Literal["running", "unfinished", "completed", "paused", "limited", "failed", "cancelled", "rewound"]
 
 
@@ -44,6 +44,7 @@ class AgentRequest(Delivery):
     context: str | None = None
     media: list[str] = Field(default=[], description="Images and PDFs, as data: or https: URLs.")
     output_schema: dict[str, Any] | None = None
+    keep_pending: bool = Field(default=False, description="Calls that wait for a decision go on waiting.")
 
 
 class WorkflowRequest(Delivery):
@@ -80,6 +81,25 @@ class ForkRequest(Strict):
     name: Name | None = None
 
 
+class RewindRequest(Strict):
+    to: int | None = Field(
+        default=None,
+        ge=0,
+        description="How many records still count. Left out, those before the latest prompt.",
+    )
+    files: bool = Field(default=True, description="Restore the files that the run changed.")
+
+
+class Rewind(BaseModel):
+    to: int
+    restored: list[str]
+    not_undone: list[dict[str, Any]]
+
+
+class Erased(BaseModel):
+    sessions: int
+
+
 class Usage(BaseModel):
     input_tokens: int
     output_tokens: int
@@ -100,6 +120,7 @@ class Pending(BaseModel):
 class Approval(Pending):
     session: str
     title: str
+    user: str | None
     asked: float
 
 
@@ -108,9 +129,11 @@ class Run(BaseModel):
     run: str
     kind: Literal["agent", "workflow"]
     name: str
+    user: str | None
     status: Status
     content: str
     output: Any
+    citations: list[dict[str, Any]]
     truncated: bool
     refused: bool
     error: str | None

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from ferrule.errors import ConfigError
-from ferrule.messages import AnyMessage, HumanMessage, to_message
+from ferrule.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, to_message, to_messages
 from ferrule.server.bodies import read_media
 
 
@@ -90,16 +90,73 @@ class StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
+class FunctionDefinition(BaseModel):
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class ClientTool(BaseModel):
+    type: Literal["function"]
+    function: FunctionDefinition
+
+
+class Named(BaseModel):
+    name: str
+
+
+class NamedChoice(BaseModel):
+    function: Named
+
+
 class ChatRequest(BaseModel):
-    """Other fields, such as `temperature` and `tools`, are ignored: the agent has settings of its own."""
+    """Other fields, such as `user` and `logit_bias`, are ignored."""
 
     model: str = Field(description="An agent's name.")
     messages: list[ChatMessage] = Field(min_length=1)
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     response_format: ResponseFormat | None = None
-    tool_choice: Any = None
+    tools: list[ClientTool] | None = None
+    tool_choice: Literal["auto", "none", "required"] | NamedChoice | None = None
     n: int | None = None
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    top_p: float | None = Field(default=None, ge=0, le=1)
+    max_tokens: int | None = Field(default=None, ge=1, le=10**9)
+    max_completion_tokens: int | None = Field(default=None, ge=1, le=10**9)
+    stop: str | list[str] | None = None
+    seed: int | None = Field(default=None, ge=-(2**63), lt=2**63)
+
+    def history(self, *, is_customer: bool) -> list[AnyMessage]:
+        """In a form that every provider takes. A customer's system messages are only their own words."""
+        messages = [message.read() for message in self.messages]
+        if is_customer:
+            messages = [HumanMessage(m.content) if isinstance(m, SystemMessage) else m for m in messages]
+        said = to_messages([m for m in messages if m.content.strip() or m.role == "tool" or _has_more(m)])
+        turns = [message for message in said if not isinstance(message, SystemMessage)]
+        if turns and isinstance(turns[0], AIMessage):
+            said.insert(said.index(turns[0]), HumanMessage("Begin."))
+        if turns and isinstance(turns[-1], AIMessage):
+            said.append(HumanMessage("Continue."))
+        return said
+
+    def sampling(self) -> dict[str, Any]:
+        stop = [self.stop] if isinstance(self.stop, str) else self.stop or None
+        given = {"max_tokens": self.max_completion_tokens or self.max_tokens, "stop": stop}
+        given |= self.model_dump(include={"temperature", "top_p", "seed"})
+        return {name: value for name, value in given.items() if value is not None}
+
+    def choice(self) -> str | None:
+        """A client can force only its own tools, or rule all of them out."""
+        chosen = (
+            self.tool_choice.function.name if isinstance(self.tool_choice, NamedChoice) else self.tool_choice
+        )
+        names = [tool.function.name for tool in self.tools or ()]
+        if chosen == "required" and len(names) == 1:
+            return names[0]
+        if chosen not in (None, "auto", "none", *names) and not (chosen == "required" and names):
+            raise ConfigError("tool_choice can name only one of the request's own tools. Send it in tools.")
+        return None if chosen == "auto" else chosen
 
     def output_schema(self) -> dict[str, Any] | None:
         wanted = self.response_format
@@ -108,3 +165,7 @@ class ChatRequest(BaseModel):
         if wanted.type == "json_schema" and wanted.json_schema is None:
             raise ConfigError('response_format lacks its "json_schema". Add it, or use "json_object".')
         return wanted.json_schema.value if wanted.json_schema else {"type": "object"}
+
+
+def _has_more(message: AnyMessage) -> bool:
+    return bool(getattr(message, "media", ()) or getattr(message, "tool_calls", ()))

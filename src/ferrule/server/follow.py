@@ -19,7 +19,7 @@ from ferrule.events import Event, TextDelta
 from ferrule.journal.graph_records import GraphStarted
 from ferrule.journal.records import AnyRecord, ModelReplied, RunStarted
 from ferrule.journal.store import status_of
-from ferrule.server.attempt import Attempt
+from ferrule.server.live import LiveRun
 from ferrule.server.problems import Problem
 from ferrule.server.runs import RunRef, Runs
 from ferrule.server.wire import to_json
@@ -40,7 +40,7 @@ class Item(NamedTuple):
     id: str
     data: str
     event: Event | None
-    """None for a live event other than the reply's text."""
+    """None for a live event that is not for customers."""
 
 
 @dataclass
@@ -48,9 +48,9 @@ class Cursor:
     position: int = 0
     characters: int = 0
     checksum: int = 0
-    attempt: str = ""
+    live: str = ""
     number: int = 0
-    """Of the last live event of that attempt."""
+    """Of the last live event of that live run."""
 
     @classmethod
     def parse(cls, id: str) -> Cursor:
@@ -61,7 +61,7 @@ class Cursor:
         return cls(int(match[1]), int(match[2]), int(match[3], 16), match[4], int(match[5]))
 
     def _id(self) -> str:
-        return f"{self.position}.{self.characters}.{self.checksum:x}.{self.attempt}.{self.number}"
+        return f"{self.position}.{self.characters}.{self.checksum:x}.{self.live}.{self.number}"
 
     def _text(self, text: str, data: str = "") -> Item:
         self.characters += len(text)
@@ -72,27 +72,31 @@ class Cursor:
         self.characters = self.checksum = 0
         return Item(self._id(), to_json(TextReset()), TextReset())
 
-    def live(self, attempt: Attempt) -> Iterator[Item]:
+    def events(self, live: LiveRun) -> Iterator[Item]:
         """The live events before the next record."""
-        number = self.number if self.attempt == attempt.id else 0
-        dropped = attempt.backlog.dropped
+        number = self.number if self.live == live.id else 0
+        dropped = live.backlog.dropped
         if dropped and dropped.number > number and dropped.position >= self.position:
             return  # Text with a hole in it would mislead. The next record makes up for it.
-        for live in attempt.backlog.after(number):
-            if live.position > self.position:
+        for entry in live.backlog.after(number):
+            if entry.position > self.position:
                 return
-            if live.position < self.position:
+            if entry.position < self.position:
                 continue
-            if self.attempt != attempt.id:
-                self.attempt, self.number = attempt.id, live.number - 1
+            if self.live != live.id:
+                self.live, self.number = live.id, entry.number - 1
                 if self.characters:
                     yield self._reset()
-            self.number = live.number
-            yield Item(self._id(), live.data, None) if live.text is None else self._text(live.text, live.data)
+            self.number = entry.number
+            yield (
+                Item(self._id(), entry.data, entry.event)
+                if entry.text is None
+                else self._text(entry.text, entry.data)
+            )
 
-    def record(self, record: AnyRecord, attempt: Attempt | None) -> Iterator[Item]:
-        if attempt:
-            yield from self.live(attempt)
+    def record(self, record: AnyRecord, live: LiveRun | None) -> Iterator[Item]:
+        if live:
+            yield from self.events(live)
         if isinstance(record, ModelReplied):
             text = storable(record.message.content)
             if len(text) < self.characters or zlib.crc32(text[: self.characters].encode()) != self.checksum:
@@ -111,21 +115,21 @@ async def follow(runs: Runs, run: RunRef, cursor: Cursor | None = None) -> Async
     seen = await runs.store.read(session, max(cursor.position - 1, 0))
     last = seen[0] if seen and cursor.position else None
     spoke = probed = time.monotonic()
-    attempt = None
+    live = None
     while True:
-        attempt = runs.attempt(session) or attempt
+        live = runs.live(session) or live
         # Both before the read, so that nothing slips in between it and the wait.
-        changed = attempt.changed if attempt and not attempt.done else None
+        changed = live.changed if live and not live.done else None
         closed = runs.closed
         items: list[Item] = []
-        if not attempt or not changed or attempt.position > cursor.position:
+        if not live or not changed or live.position > cursor.position:
             for record in await runs.store.read(session, cursor.position):
                 if cursor.position > run.position and isinstance(record, RunStarted | GraphStarted):
                     closed = True
                     break
-                items += cursor.record(record, attempt)
+                items += cursor.record(record, live)
                 last = record
-        items += cursor.live(attempt) if attempt and not closed else ()
+        items += cursor.events(live) if live and not closed else ()
         now = time.monotonic()
         if items or now - spoke >= runs.limits.keep_alive_seconds:
             spoke = now

@@ -1,4 +1,4 @@
-"""What every request passes before it reaches a route: Host, Origin, key, rate, concurrency and size."""
+"""What every request passes before it reaches a route: Host, Origin, key or user, rate, concurrency and size."""
 
 import asyncio
 import hashlib
@@ -12,14 +12,19 @@ from typing import Any
 
 import msgspec
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ferrule.runtime.blocking import call_user_function
 from ferrule.runtime.net import is_loopback
 from ferrule.server.problems import Problem
+from ferrule.server.recent import Recent
 from ferrule.server.settings import Access, Limits
+from ferrule.server.users import Identify, Identity, User
 from ferrule.text.safe import one_line
 
+COUNTED_CALLERS = 100_000
 MAX_JSON_DEPTH = 64
 MAX_UPLOAD_SECONDS = 300
 _PUBLIC_BODY_BYTES = 16 * 1024
@@ -32,12 +37,11 @@ def key_prefix(key: str) -> str:
     return f"key-{hashlib.pbkdf2_hmac('sha256', key.encode(), b'ferrule sessions 1', 50_000, 8).hex()}:"
 
 
-class _Key:
-    """One key, and what is left of its rate. A server without keys has one for everybody."""
+class _Allowance:
+    """What is left of one caller's rate, and how many requests they have open."""
 
-    def __init__(self, key: str, prefix: str, per_minute: int) -> None:
-        self.digest = hashlib.sha256(key.encode()).digest()
-        self.prefix = prefix
+    def __init__(self, per_minute: int) -> None:
+        self.open = 0
         self._per_minute = per_minute
         self._allowance, self._counted_at = float(per_minute), time.monotonic()
 
@@ -55,15 +59,19 @@ class _Key:
 
 
 class Guard:
-    """ASGI middleware. It leaves the caller's prefix in `request.state.ferrule_prefix`."""
+    """ASGI middleware. It leaves the caller's `Identity` in `request.state.ferrule_caller`."""
 
-    def __init__(self, app: ASGIApp, access: Access, limits: Limits) -> None:
-        self._app, self._access, self._limits = app, access, limits
+    def __init__(self, app: ASGIApp, access: Access, limits: Limits, identify: Identify | None) -> None:
+        self._app, self._access, self._limits, self._identify = app, access, limits, identify
         self._hosts = {_host_name(host) or host.lower() for host in access.hosts}
-        self._keys = [
-            _Key(key, key_prefix(key) if key and not access.shared else "", limits.requests_per_minute)
-            for key in access.keys or [""]
-        ]
+        self._keys: dict[bytes, Identity] = {}
+        for key in access.keys:
+            prefix = key_prefix(key)
+            identity = Identity(
+                prefix.removesuffix(":"), "" if access.shared else prefix, is_staff=access.shared
+            )
+            self._keys[hashlib.sha256(key.encode()).digest()] = identity
+        self._allowances: Recent[_Allowance] = Recent(COUNTED_CALLERS)
         self._open = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -71,11 +79,10 @@ class Guard:
             return await self._app(scope, receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close", "code": 1008})
-        counted = False
+        counted = None
         try:
             try:
-                counted = self._admit(scope, Headers(scope=scope))
-                self._open += counted
+                counted = await self._admit(scope, Headers(scope=scope))
                 most = self._limits.body_bytes if counted else _PUBLIC_BODY_BYTES
                 body = await _read_body(Request(scope, receive), most)
             except Problem as problem:
@@ -89,24 +96,33 @@ class Guard:
 
             await self._app(scope, replay, send)
         finally:
-            self._open -= counted
+            if counted:
+                self._open, counted.open = self._open - 1, counted.open - 1
 
-    def _admit(self, scope: Scope, headers: Headers) -> bool:
-        """False for a public path, which counts against no limit, so that strangers cannot use one up."""
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+    async def _admit(self, scope: Scope, headers: Headers) -> _Allowance | None:
+        """None for a public path, which counts against no limit, so that strangers cannot use one up."""
+        path, limits = scope["path"].removeprefix(scope.get("root_path", "")), self._limits
         if not self._access.is_authenticated and _arrived_by_network(scope):
             raise Problem(403, "key_required", "A server on a network address needs FERRULE_API_KEY set.")
         if path != "/health":  # A load balancer asks by address, and learns nothing.
             self._check_site(headers)
         if any(fnmatchcase(path, pattern) for pattern in (*_PUBLIC, *self._access.public)):
-            return False
-        key = self._identify(headers)
-        key.count_request()
-        if self._open >= self._limits.open_requests:
-            message = f"The server has {self._limits.open_requests} requests open, its limit. Try again soon."
+            return None
+        caller = await self._find_caller(scope, headers)
+        allowance = self._allowances.get(caller.user or "") or _Allowance(limits.requests_per_minute)
+        self._allowances.keep(caller.user or "", allowance)
+        allowance.count_request()
+        if self._open >= limits.open_requests:
+            message = f"The server has {limits.open_requests} requests open, its limit. Try again soon."
             raise Problem(429, "too_many_requests", message, {"Retry-After": "1"})
-        scope.setdefault("state", {})["ferrule_prefix"] = key.prefix
-        return True
+        if caller.is_customer and allowance.open >= limits.open_requests_per_user:
+            message = (
+                f"This user has {limits.open_requests_per_user} requests open, the limit. Try again soon."
+            )
+            raise Problem(429, "too_many_requests", message, {"Retry-After": "1"})
+        scope.setdefault("state", {})["ferrule_caller"] = caller
+        self._open, allowance.open = self._open + 1, allowance.open + 1
+        return allowance
 
     def _check_site(self, headers: Headers) -> None:
         host = headers.get("host", "").lower()
@@ -119,17 +135,34 @@ class Guard:
             message = f"Pages of {one_line(origin)!r} may not call this server. Name it with --allow-origin."
             raise Problem(403, "origin_not_allowed", message)
 
-    def _identify(self, headers: Headers) -> _Key:
-        if not self._access.keys:
-            return self._keys[0]
+    async def _find_caller(self, scope: Scope, headers: Headers) -> Identity:
+        """One of the server's keys, or else whom `identify` names."""
         scheme, _, given = headers.get("authorization", "").partition(" ")
         # Digests have one length, and every key is compared, so the time tells nothing.
         digest = hashlib.sha256(given.strip().encode()).digest()
-        matches = [key for key in self._keys if hmac.compare_digest(key.digest, digest)]
-        if not matches or scheme.lower() != "bearer":
+        matches = [caller for known, caller in self._keys.items() if hmac.compare_digest(known, digest)]
+        if matches and scheme.lower() == "bearer":
+            return matches[0]
+        if self._identify is not None:
+            return Identity.of(await _identified(self._identify, scope))
+        if self._keys:
             message = "The key is missing or wrong. Send the header Authorization: Bearer KEY."
             raise Problem(401, "invalid_api_key", message, {"WWW-Authenticate": "Bearer"})
-        return matches[0]
+        return Identity(None, "", is_staff=True)
+
+
+async def _identified(identify: Identify, scope: Scope) -> User:
+    try:
+        user = await call_user_function(identify, Request(scope))
+    except HTTPException as refusal:
+        raise Problem(refusal.status_code, "not_signed_in", str(refusal.detail), refusal.headers) from None
+    if user is None:
+        raise Problem(401, "not_signed_in", "The server does not know who is calling. Sign in first.")
+    if not isinstance(user, User):
+        raise TypeError(
+            f"identify= returned a {type(user).__name__}. It must return a ferrule.server.User, or None."
+        )
+    return user
 
 
 async def _read_body(request: Request, most: int) -> bytes:

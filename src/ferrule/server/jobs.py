@@ -9,34 +9,53 @@ from ferrule.events import Emit
 from ferrule.journal.store import Store
 from ferrule.messages import AnyMessage
 from ferrule.protocols import Model
+from ferrule.run.runnable import Runnable
+from ferrule.run.spec import Host, RunSpec
 
 Kind: TypeAlias = Literal["agent", "workflow"]
+"""The group of routes. A graph can be served in either."""
 
 
 @dataclass(kw_only=True)
 class Job:
     kind: Kind
     name: str
-    target: Any
-    """The `Agent` or `Workflow`."""
+    target: Runnable[Any, Any]
     session: str
     """Its name in the store."""
     input: list[AnyMessage] | dict[str, Any] | None = None
     """An agent's prompt or a workflow's inputs. None resumes."""
     run_id: str | None = None
     decisions: dict[str, Any] = field(default_factory=dict)
-    output_schema: dict[str, Any] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """For the target's `start_spec` or `resume_spec`."""
+    settings: dict[str, Any] | None = None
     origin: dict[str, Any] | None = None
     stream: bool = True
+    user: str | None = None
+    """Whom the run is for."""
+    decided_by: str | None = None
+    deps: Any = None
+    host: Host = field(default_factory=Host)
 
-    def spec(self, store: Store, deps: Any = None) -> Any:
+    def spec(self, store: Store, deps: Any = None) -> RunSpec:
         """What `target.advance` takes."""
-        options = {} if self.output_schema is None else {"output_schema": self.output_schema}
+        deps = self.deps if deps is None else deps
         if self.input is None:
-            spec = self.target.resume_spec(self.session, self.decisions, deps=deps)
+            spec = self.target.resume_spec(
+                self.session, self.decisions, deps, user=self.decided_by, **self.options
+            )
         else:
-            spec = self.target.start_spec(self.input, session=self.session, deps=deps, **options)
+            input = (
+                {"messages": self.input}
+                if (self.kind, self.target.kind) == ("agent", "graph")
+                else self.input
+            )
+            spec = self.target.start_spec(
+                input, session=self.session, deps=deps, user=self.user, **self.options
+            )
         spec.store, spec.run_id, spec.origin, spec.stream = store, self.run_id, self.origin, self.stream
+        spec.host, spec.options["settings"] = self.host, self.settings
         return spec
 
 
@@ -67,8 +86,7 @@ class LocalRunner:
 
     async def advance(self, job: Job, store: Store, emit: Emit) -> None:
         spec = job.spec(store, self.deps)
-        if job.kind == "workflow":
-            spec.model = self.model
+        spec.model = self.model
         await job.target.advance(spec, emit)
 
     async def cancel(self, session: str, store: Store) -> bool:

@@ -10,7 +10,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from ferrule.errors import ConfigError, FerruleError, SessionBusy, SessionNotFound, StoreError
+from ferrule.errors import Blocked, ConfigError, FerruleError, SessionBusy, SessionNotFound, StoreError
 from ferrule.runtime.protected import redact
 from ferrule.runtime.secrets import hide_passwords
 from ferrule.text.safe import one_line, printable
@@ -22,6 +22,7 @@ _STATUSES = (
     (SessionNotFound, 404, "session_not_found"),
     (SessionBusy, 409, "session_busy"),
     (StoreError, 503, "store_unavailable"),
+    (Blocked, 422, "blocked"),
     (ConfigError, 422, "invalid_request"),
     (FerruleError, 424, "cannot_start"),
 )
@@ -46,7 +47,7 @@ class Problem(FerruleError):
         return Response(json.dumps(self.body(prefix)), self.status, self.headers, "application/json")
 
 
-def to_problem(error: Exception) -> Problem:
+def to_problem(error: Exception, *, is_customer: bool = False) -> Problem:
     if isinstance(error, Problem):
         return error
     if isinstance(error, HTTPException):
@@ -57,7 +58,10 @@ def to_problem(error: Exception) -> Problem:
         return Problem(422, "invalid_request", one_line("; ".join(faults), 1000))
     for kind, status, code in _STATUSES:
         if isinstance(error, kind):
-            return Problem(status, code, str(error))
+            is_internal = is_customer and kind in (StoreError, FerruleError)
+            return Problem(
+                status, code, "The server cannot do this now. Try again later." if is_internal else str(error)
+            )
     return Problem(500, "internal_error", "The server failed. Its log says why.")
 
 
@@ -67,10 +71,11 @@ def no_session(session: str) -> SessionNotFound:
 
 def answer_errors(app: FastAPI) -> None:
     async def answer(request: Request, error: Exception) -> Response:
-        problem = to_problem(error)
+        caller = getattr(request.state, "ferrule_caller", None)
+        problem = to_problem(error, is_customer=bool(caller and caller.is_customer))
         if problem.status == 422 and request.scope["path"].endswith("/chat/completions"):
             problem.status = 400  # As OpenAI answers.
-        return problem.response(getattr(request.state, "ferrule_prefix", ""))
+        return problem.response(caller.prefix if caller else "")
 
     for kind in (FerruleError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, answer)

@@ -1,4 +1,4 @@
-"""What a server remembers about sessions, without growing for ever."""
+"""What a server remembers about sessions or callers, without growing for ever."""
 
 from typing import TypeVar
 
@@ -6,7 +6,7 @@ T = TypeVar("T")
 
 
 class Recent(dict[str, T]):
-    """By session. Only the `most` that were kept last stay."""
+    """By name. Only the `most` that were kept last stay."""
 
     def __init__(self, most: int) -> None:
         self._most = most

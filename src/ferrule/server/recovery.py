@@ -72,7 +72,7 @@ class Recovery:
 
     def _may_try(self, session: str, position: int) -> bool:
         """Not again where the last try got nowhere, unless the store was at fault."""
-        last = self._runs.attempt(session)
+        last = self._runs.live(session)
         stuck = last and last.error and not isinstance(last.error, StoreError) and last.position == position
         return not stuck and self._passed_over.get(session) != position
 

@@ -6,10 +6,11 @@ from fastapi import APIRouter, Header, Query, Response
 
 from ferrule.agent.prompt import prompt_messages
 from ferrule.errors import ConfigError, suggest
+from ferrule.graph import CompiledGraph
 from ferrule.journal.store import (
     CHILD_MARK,
     SessionInfo,
-    child_session,
+    child_sessions,
     live_records,
     new_id,
     status_of,
@@ -18,6 +19,7 @@ from ferrule.journal.store import (
 from ferrule.messages import HumanMessage
 from ferrule.protocols import model_name
 from ferrule.server import bodies as b
+from ferrule.server import customers
 from ferrule.server.caller import Calling, IdempotencyKey, json_response
 from ferrule.server.follow import Cursor
 from ferrule.server.problems import Problem
@@ -42,19 +44,15 @@ router = APIRouter(prefix="/v1")
 
 @router.get("/agents", response_model=list[b.AgentInfo])
 async def list_agents(caller: Calling) -> Response:
-    return json_response(
-        [
-            {
-                "name": name,
-                "model": model_name(agent.model),
-                "tools": [
-                    {"name": tool.name, "description": tool.description, "effects": sorted(tool.effects)}
-                    for tool in agent.tools
-                ],
-            }
-            for name, agent in caller.runs.targets["agent"].items()
+    described = []
+    for name, agent in caller.runs.targets["agent"].items():
+        is_shown = agent.kind == "agent" and not caller.is_customer
+        tools = [
+            {"name": tool.name, "description": tool.description, "effects": sorted(tool.effects)}
+            for tool in (agent.tools if is_shown else ())
         ]
-    )
+        described.append({"name": name, "model": model_name(agent.model) if is_shown else "", "tools": tools})
+    return json_response(described)
 
 
 @router.post("/agents/{name}/runs", **_RUN)
@@ -63,23 +61,28 @@ async def run_agent(
 ) -> Response:
     agent = caller.runs.target("agent", name)
     messages = prompt_messages(HumanMessage(body.prompt, tuple(map(b.read_media, body.media))), body.context)
-    return await caller.run(
-        "agent", name, agent, body.session, messages, body, output_schema=body.output_schema
-    )
+    options = body.model_dump(include={"output_schema", "keep_pending"}, exclude_defaults=True)
+    return await caller.run("agent", name, agent, body.session, messages, body, options=options)
 
 
 @router.get("/workflows", response_model=list[b.WorkflowInfo])
 async def list_workflows(caller: Calling) -> Response:
     return json_response(
         [
-            {"name": name, "description": workflow.description, "inputs": _open_inputs(workflow)}
+            {
+                "name": name,
+                "description": getattr(workflow, "description", ""),
+                "inputs": _open_inputs(workflow),
+            }
             for name, workflow in caller.runs.targets["workflow"].items()
         ]
     )
 
 
-def _open_inputs(workflow: Workflow) -> list[str]:
+def _open_inputs(workflow: Workflow | CompiledGraph) -> list[str]:
     """What a caller may set. Other ports would let them choose the tools, or where the server's keys go."""
+    if isinstance(workflow, CompiledGraph):
+        return [*workflow.wiring.input_keys]
     kinds, fed = node_types(), {target for _, target in workflow.edges}
     ports = []
     for id, node in workflow.nodes.items():
@@ -96,9 +99,11 @@ async def run_workflow(
 ) -> Response:
     body, workflow = body or b.WorkflowRequest(), caller.runs.target("workflow", name)
     allowed = _open_inputs(workflow)
-    for port in body.inputs.keys() - allowed:
+    is_graph = isinstance(workflow, CompiledGraph)
+    for port in () if is_graph and workflow.wiring.schema.any_keys else body.inputs.keys() - allowed:
         raise ConfigError(f"A caller cannot set {one_line(port)!r}. {suggest(one_line(port), allowed)}")
-    return await caller.run("workflow", name, workflow, body.session, body.inputs, body)
+    inputs = workflow.wiring.schema.typed(body.inputs) if is_graph else body.inputs
+    return await caller.run("workflow", name, workflow, body.session, inputs, body)
 
 
 @router.get("/approvals", response_model=list[b.Approval])
@@ -107,8 +112,9 @@ async def list_approvals(caller: Calling, limit: Limit = 100) -> Response:
     approvals: list[dict[str, Any]] = []
     for info in await caller.runs.store.sessions(caller.prefix, status="paused", limit=limit):
         if len(approvals) < limit and (records := await caller.runs.store.read(info.id)):
-            about = {"session": caller.shown(info.id), "title": info.title, "asked": info.updated}
-            approvals += [public(question) | about for question in caller.summary(info.id, records).pending]
+            run = caller.summary(info.id, records)
+            about = {"session": run.session, "title": info.title, "user": run.user, "asked": info.updated}
+            approvals += [public(question) | about for question in run.pending]
     return json_response(approvals[:limit])
 
 
@@ -130,21 +136,22 @@ async def list_sessions(
 @router.get("/sessions/{session:path}/records", response_model=list[dict[str, Any]])
 async def read_records(session: str, caller: Calling, after: Count = 0, limit: Limit = MAX_PAGE) -> Response:
     """Each has its `number`, whether it was `rewound`, and the `nested` session that it began, if any."""
-    stored = caller.stored(session)
+    stored = await caller.find(session)
     records = await caller.runs.records(stored)
     live = dict(live_records(records))
-    children = {info.id for info in await caller.runs.store.sessions(stored + CHILD_MARK, nested=True)}
+    children = {} if caller.is_customer else dict(reversed(await child_sessions(caller.runs.store, stored)))
     page = []
     for at, record in enumerate(records[after : after + limit], after):
-        nested = child_session(session, at) if child_session(stored, at) in children else None
+        nested = caller.shown(children[at]) if at in children else None
+        shown = (customers.event(record) or customers.Hidden()) if caller.is_customer else record
         rewound = at not in live and record.type != "rewound"
-        page.append({"number": at + 1, **public(record), "rewound": rewound, "nested": nested})
+        page.append({"number": at + 1, **public(shown), "rewound": rewound, "nested": nested})
     return json_response(page)
 
 
 @router.get("/sessions/{session:path}/messages", response_model=list[dict[str, Any]])
 async def read_messages(session: str, caller: Calling) -> Response:
-    return json_response(await Sessions(caller.runs.store).amessages(caller.stored(session)))
+    return json_response(await caller.messages(await caller.find(session)))
 
 
 @router.get(
@@ -160,7 +167,7 @@ async def follow_events(
     last_event_id: Annotated[str | None, Header()] = None,
 ) -> Response:
     """From the start of the run, or after the given event, until that run stops."""
-    stored = caller.stored(session)
+    stored = await caller.find(session)
     records = await caller.runs.records(stored)
     start = start_of(stored, records, run)
     cursor = caller.cursor() or (Cursor.parse(after) if after else None)
@@ -177,7 +184,7 @@ async def resume_run(session: str, caller: Calling, body: b.ResumeRequest | None
 
 @router.post("/sessions/{session:path}/cancel", response_model=b.Run)
 async def cancel_run(session: str, caller: Calling) -> Response:
-    stored = _outermost(caller.stored(session))
+    stored = _outermost(await caller.find(session))
     await caller.runs.cancel(stored)
     return json_response(caller.summary(stored, await caller.runs.records(stored)))
 
@@ -185,11 +192,32 @@ async def cancel_run(session: str, caller: Calling) -> Response:
 @router.post("/sessions/{session:path}/fork", response_model=b.SessionDetail, status_code=201)
 async def fork_session(session: str, caller: Calling, body: b.ForkRequest | None = None) -> Response:
     body = body or b.ForkRequest()
-    stored, name = caller.stored(session), body.name or new_id()
+    stored, name = await caller.find(session), body.name or new_id()
     if await caller.runs.store.read(caller.prefix + name):
         raise Problem(409, "session_exists", f"There is already a session {name!r}. Choose another name.")
     await Sessions(caller.runs.store).afork(stored, body.at, caller.prefix + name)
     return json_response(await _detail(name, caller), 201)
+
+
+@router.post("/sessions/{session:path}/rewind", response_model=b.Rewind)
+async def rewind_session(session: str, caller: Calling, body: b.RewindRequest | None = None) -> Response:
+    """Go back to before the latest prompt, or to a record. The later records stay in the journal."""
+    body, stored = body or b.RewindRequest(), _outermost(await caller.find(session))
+    await caller.runs.settle(stored)
+    done = await Sessions(caller.runs.store).arewind(stored, body.to, files=body.files)
+    if caller.is_customer:
+        return json_response(
+            {"to": done.to, "restored": [], "not_undone": [*map(customers.event, done.not_undone)]}
+        )
+    return json_response({"to": done.to, "restored": done.restored, "not_undone": done.not_undone})
+
+
+@router.delete("/users/{user:path}", response_model=b.Erased)
+async def erase_user(user: str, caller: Calling) -> Response:
+    """Stop the user's runs, and delete their sessions and whatever toolkits keep for them. Staff may erase anyone."""
+    if not caller.identity.is_staff and user != caller.identity.user:
+        raise Problem(403, "staff_only", "Only staff may erase another user.")
+    return json_response({"sessions": await caller.runs.erase(user)})
 
 
 @router.get("/sessions/{session:path}", response_model=b.SessionDetail)
@@ -200,14 +228,14 @@ async def read_session(session: str, caller: Calling) -> Response:
 @router.delete("/sessions/{session:path}", status_code=204)
 async def delete_session(session: str, caller: Calling) -> None:
     """With its nested runs, for good. Cancel a run that is under way first."""
-    stored = _outermost(caller.stored(session))
+    stored = _outermost(await caller.find(session))
     await caller.runs.settle(stored)
     await Sessions(caller.runs.store).adelete(stored)
     caller.runs.forget(stored)
 
 
 async def _detail(session: str, caller: Calling) -> dict[str, Any]:
-    stored = caller.stored(session)
+    stored = await caller.find(session)
     records = await caller.runs.records(stored)
     first, last = records[0], records[-1]
     info = SessionInfo(stored, title_of(first), status_of(last), len(records), first.at, last.at)

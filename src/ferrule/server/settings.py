@@ -21,7 +21,7 @@ class Access:
     keys: Sequence[str] = field(default_factory=_keys_from_environment, repr=False)
     """Bearer keys. Left out, those in `FERRULE_API_KEY`."""
     shared: bool = False
-    """Every key sees the whole store, in place of its own sessions."""
+    """Every caller sees the whole store, in place of their own sessions."""
     hosts: Sequence[str] = ()
     """Names that the Host header may carry besides loopback's. "*" is any."""
     origins: Sequence[str] = ()
@@ -29,7 +29,7 @@ class Access:
     public: Sequence[str] = ()
     """Patterns of further paths that need no key, such as "/assets/*"."""
     authenticated_elsewhere: bool = False
-    """The app around this one checks callers, so a network address needs no key."""
+    """The app around this one checks callers, so a network address needs no key. It needs `identify` or `shared`."""
 
     def __post_init__(self) -> None:
         for name in ("keys", "hosts", "origins", "public"):
@@ -49,7 +49,10 @@ class Access:
             if not scheme or not address or "/" in address or "*" in address:
                 raise ConfigError(f"{origin!r} is not an origin. Write it as in https://chat.example.com.")
         if "*" in self.hosts and not self.is_authenticated:
-            raise ConfigError("Any web page could drive a server that takes any host. Set FERRULE_API_KEY.")
+            raise ConfigError(
+                "Any web page could drive a server that takes any host. "
+                "Set FERRULE_API_KEY, or use identify= with authenticated_elsewhere=True."
+            )
 
     @property
     def is_authenticated(self) -> bool:
@@ -61,10 +64,13 @@ class Limits:
     body_bytes: int = 20 * 1024 * 1024
     runs: int = 1000
     """Under way at once in this process."""
+    runs_per_user: int = 20
+    """Of those, for each user that `identify` names, other than staff."""
     open_requests: int = 2000
     """Streams included."""
+    open_requests_per_user: int = 100
     requests_per_minute: int = 6000
-    """For each key."""
+    """For each key or user."""
     grace_seconds: float = 25
     """How long a shutdown waits for runs. Container platforms commonly kill after 30."""
     keep_alive_seconds: float = 15

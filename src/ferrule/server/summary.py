@@ -7,11 +7,15 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from ferrule.agent.output import OutputSchema
+from ferrule.agent.output import OutputSchema, as_json
+from ferrule.agent.result import RunResult
+from ferrule.errors import OutputError
 from ferrule.journal import graph_records as g
-from ferrule.journal.records import AnyRecord, ModelReplied, RunEnded, RunStarted
+from ferrule.journal.graph_state import fold_of
+from ferrule.journal.records import AnyRecord, RunEnded, RunStarted
 from ferrule.journal.state import State
-from ferrule.journal.store import live_records, paused_nodes, status_of
+from ferrule.journal.store import live_records, records_of_run, status_of
+from ferrule.messages import AIMessage, to_message
 from ferrule.server.jobs import Kind
 from ferrule.server.problems import Problem
 from ferrule.server.wire import node_values
@@ -25,9 +29,11 @@ class Summary(Struct, kw_only=True):
     run: str
     kind: Kind
     name: str
+    user: str | None
     status: str
     content: str = ""
     output: Any = None
+    citations: Sequence[Any] = ()
     truncated: bool = False
     refused: bool = False
     error: str | None
@@ -52,7 +58,11 @@ class Start(NamedTuple):
 
     @property
     def kind(self) -> Kind:
-        return "agent" if isinstance(self.record, RunStarted) else "workflow"
+        return "agent" if self.note.get("kind", self.runnable_kind) == "agent" else "workflow"
+
+    @property
+    def runnable_kind(self) -> str:
+        return "agent" if isinstance(self.record, RunStarted) else self.record.kind
 
     @property
     def name(self) -> str:
@@ -72,50 +82,58 @@ def start_of(session: str, records: Sequence[AnyRecord], run: str | None = None)
     return start
 
 
-def summarise(session: str, records: Sequence[AnyRecord], start: Start, target: Any) -> Summary:
-    """`target` is the agent or workflow, if it is served."""
-    records = _without_later_runs(records, start)
+def summarise(
+    session: str, records: Sequence[AnyRecord], start: Start, target: Any, durable: bool
+) -> Summary:
+    """`target` is the agent, graph or workflow, if it is served."""
+    records = records_of_run(records, start.record.run)
     own = [record for position, record in live_records(records) if position >= start.position]
-    last = own[-1]
+    last, fold = own[-1], fold_of(records)
     summary = Summary(
         session=session,
         run=start.record.run,
         kind=start.kind,
         name=start.name,
+        user=start.record.user,
         status=status_of(last),
         error=(last.detail or None) if isinstance(last, RunEnded) else None,
+        pending=() if fold.status == "cancelled" else fold.pending,
+        usage=fold.usage,
         records=len(records),
     )
-    if isinstance(start.record, g.GraphStarted):
-        _add_nodes(summary, own, is_workflow=start.record.kind == "workflow")
+    if isinstance(fold, State):
+        _add_answer(summary, fold, target)
+    elif start.runnable_kind == "graph" and target:
+        _add_state(summary, target, target.snapshot(session, records, durable=durable).values)
     else:
-        state = State()
-        state.load(records)
-        summary.pending, summary.usage = state.pending, state.usage
-        if reply := next((r.message for r in reversed(own) if isinstance(r, ModelReplied)), None):
-            summary.content = reply.content
-            summary.truncated, summary.refused = reply.finish == "length", reply.finish == "refusal"
-            stored = start.record.output_schema
-            schema = target.output_of(state) if target else None if stored is None else OutputSchema(stored)
-            if state.status == "completed" and schema:
-                summary.output = schema.parse(reply.content)[0]
-    if summary.status == "cancelled":
-        summary.pending = ()
+        _add_nodes(summary, own, is_workflow=start.runnable_kind == "workflow")
     return summary
 
 
-def _without_later_runs(records: Sequence[AnyRecord], start: Start) -> Sequence[AnyRecord]:
-    for position, record in live_records(records):
-        if position > start.position and isinstance(record, RunStarted | g.GraphStarted):
-            return records[:position]
-    return records
+def _add_answer(summary: Summary, state: State, agent: Any) -> None:
+    stored = state.run.output_schema if state.run else None
+    schema = agent.output_of(state) if agent else None if stored is None else OutputSchema(stored)
+    try:
+        result = RunResult.from_state(state, None, schema)
+    except OutputError:  # The agent has another schema by now.
+        result = RunResult.from_state(state, None, None)
+    summary.content, summary.output = result.content, as_json(result.output)
+    summary.truncated, summary.refused = result.truncated, result.refused
+    summary.citations = result.citations if state.answer else ()
+
+
+def _add_state(summary: Summary, graph: Any, values: dict[str, Any]) -> None:
+    shown = graph.wiring.shown
+    summary.output = {key: value for key, value in values.items() if shown is None or key in shown}
+    last = to_message(values["messages"][-1]) if graph.has_messages and values.get("messages") else None
+    if isinstance(last, AIMessage) and summary.status == "completed":
+        summary.content, summary.truncated = last.content, last.finish == "length"
 
 
 def _add_nodes(summary: Summary, records: Sequence[AnyRecord], *, is_workflow: bool) -> None:
     items: dict[str, tuple[int, ...]] = {}
     """By task: which item of each enclosing ForEach it is for."""
     finished: list[g.NodeFinished] = []
-    usages: dict[str, Usage] = {}
     for record in records:
         if isinstance(record, g.Routed):
             items |= {
@@ -123,8 +141,6 @@ def _add_nodes(summary: Summary, records: Sequence[AnyRecord], *, is_workflow: b
             }
         elif isinstance(record, g.NodeFinished):
             finished.append(record)
-        if isinstance(record, g.NodePaused | g.NodeFinished) and record.usage:
-            usages[record.task] = record.usage
     outputs: dict[str, Any] = {}
     for record in sorted(finished, key=lambda record: items.get(record.task, ())):
         if record.task in items:
@@ -132,5 +148,4 @@ def _add_nodes(summary: Summary, records: Sequence[AnyRecord], *, is_workflow: b
                 outputs.setdefault(record.node, {}).setdefault(port, []).append(value)
         else:
             outputs[record.node] = node_values(record.update)
-    summary.output, summary.usage = outputs, Usage.sum(usages.values())
-    summary.pending = [question for node in paused_nodes(records) for question in node.pending]
+    summary.output = outputs

@@ -20,7 +20,7 @@ class TemporalRunner:
         if job.origin and job.origin["server"]["deployment"] is None:
             raise ConfigError("Workers run only what they were started with. Serve this workflow by name.")
         remote = Remote(job.target, self._link.address, task_queue=self._link.task_queue, name=job.name)
-        await remote.submit(job.spec(store))
+        await remote.enqueue(job.spec(store))
 
     async def cancel(self, session: str, store: Store) -> bool:
         return await cancel(self._link, store, session)

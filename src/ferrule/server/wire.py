@@ -1,19 +1,32 @@
 """Events and records as clients see them."""
 
+import dataclasses
 from typing import Any
 
 import msgspec
 
 from ferrule.events import Event
-from ferrule.graph import codec
-from ferrule.journal.graph_records import GraphStarted, NodeFinished
+from ferrule.journal import codec
+from ferrule.journal.graph_records import GraphStarted, NodeFinished, StateUpdated
 from ferrule.messages import AIMessage, AnyMessage, Media
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import storable
 from ferrule.usage import Usage
 
 # Bulky, or the server's own business.
-_WITHHELD = {"full", "old", "native", "origin", "kept", "excused"}
+_WITHHELD = {
+    "full",
+    "old",
+    "native",
+    "origin",
+    "kept",
+    "excused",
+    "memory",
+    "command",
+    "settings",
+    "had_deps",
+    "checked",
+}
 
 
 def public(value: Any) -> Any:
@@ -34,9 +47,13 @@ def public(value: Any) -> Any:
             shown["tool_calls"] = [{k: v for k, v in c.items() if k != "extra"} for c in value.tool_calls]
         elif isinstance(value, GraphStarted):
             shown["input"] = node_values(value.input)
+        elif isinstance(value, StateUpdated):
+            shown["update"] = node_values(value.update)
         elif isinstance(value, NodeFinished):
             shown |= {"update": node_values(value.update), "later": list(map(node_values, value.later))}
         return public(shown)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return codec.to_json(value)
     if isinstance(value, dict):
         return {str(key): public(item) for key, item in value.items() if item is not msgspec.UNSET}
     if isinstance(value, list | tuple):

@@ -51,6 +51,12 @@ _APPEND = f"""
         SELECT id, %(start)s + n - 1, line FROM held, unnest(%(lines)b::text[]) WITH ORDINALITY AS new (line, n)
         ON CONFLICT DO NOTHING
     ) SELECT id FROM held"""
+# A nested session belongs to whoever holds the outermost one.
+_OUTERMOST = "EXISTS (SELECT FROM ferrule_sessions WHERE name = %(outermost)s AND token = %(token)s)"
+_TAKE_NESTED = f"""
+    INSERT INTO ferrule_sessions (name, token, lease_ends) SELECT %(name)s, %(token)s, {_LEASE_END} WHERE {_OUTERMOST}
+    ON CONFLICT (name) DO UPDATE SET token = excluded.token, lease_ends = excluded.lease_ends
+    RETURNING length"""
 _CONFIRM = f"UPDATE ferrule_sessions SET lease_ends = {_LEASE_END} WHERE {_OURS} RETURNING id"
 # A locked row is being written, which renews it too.
 _RENEW = f"""
@@ -119,13 +125,7 @@ class PostgresStore:
         self._database.renewals.close()
 
     async def claim(self, session: str) -> _Claim:
-        claim = _Claim(self._database, session)
-        try:
-            await claim._queue(claim._take)
-        except asyncio.CancelledError:
-            claim._queue(claim._give_up)  # The statement goes on, and may well succeed.
-            raise
-        return claim
+        return await _Claim(self._database, session).taken()
 
     async def read(self, session: str, start: int = 0) -> list[AnyRecord]:
         if storable(session) != session:
@@ -206,6 +206,19 @@ class _Claim:
         self._length = 0
         self._failure: StoreError | None = None
 
+    async def taken(self) -> _Claim:
+        try:
+            await self._queue(self._take)
+        except asyncio.CancelledError:
+            self._queue(self._give_up)  # The statement goes on, and may well succeed.
+            raise
+        return self
+
+    async def nested(self, session: str) -> _Claim:
+        claim = _Claim(self._database, session)
+        claim._key |= {"token": self._key["token"], "outermost": self._session}
+        return await claim.taken()
+
     def append(self, position: int, records: Sequence[AnyRecord]) -> asyncio.Future[None]:
         first, last = records[0], records[-1]
         values = {
@@ -244,7 +257,10 @@ class _Claim:
         return submit(in_turn())
 
     async def _take(self) -> None:
-        rows = await self._database.pool.query(_TAKE, self._key)
+        is_nested = "outermost" in self._key
+        rows = await self._database.pool.query(_TAKE_NESTED if is_nested else _TAKE, self._key)
+        if not rows and is_nested:
+            raise self._lost()
         if not rows:
             raise SessionBusy(
                 f"{busy(self._session)} If that run was killed, its lease ends in about {self._database.lease:g} s."
@@ -257,11 +273,9 @@ class _Claim:
         while self._failure is None:
             began = time.monotonic()
             try:
-                if not await self._database.pool.query(sql, self._key | values):
-                    raise SessionBusy(
-                        f"This run lost its claim on session {self._session!r}: it stalled for longer than its "
-                        f"lease of {self._database.lease:g} s, and another run took over. It has stopped."
-                    )
+                fenced = sql.replace(_OURS, f"{_OURS} AND {_OUTERMOST}") if "outermost" in self._key else sql
+                if not await self._database.pool.query(fenced, self._key | values):
+                    raise self._lost()
             except StoreError as error:
                 self._failure = error
                 break
@@ -270,6 +284,12 @@ class _Claim:
             # The answer is older than the lease. A call must not start on it without a fresh look.
             sql = _CONFIRM
         raise type(self._failure)(str(self._failure))
+
+    def _lost(self) -> SessionBusy:
+        return SessionBusy(
+            f"This run lost its claim on session {self._key.get('outermost', self._session)!r}: it stalled for longer "
+            f"than its lease of {self._database.lease:g} s, and another run took over. It has stopped."
+        )
 
     async def _give_up(self) -> None:
         if self in self._database.held:

@@ -13,15 +13,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from ferrule.errors import StoreError
-from ferrule.runtime.threads import complete, settle, spawn
+from ferrule.runtime.threads import on_store_thread, settle
 
 T = TypeVar("T")
 
 APPLICATION_ID = 0x4645524C  # "FERL"
 SCHEMA_VERSION = 1
 LOCK_WAIT_SECONDS = 30
-# Counting a crowded loop's tasks is slow, so the finding is kept this long.
-_CROWDED_SECONDS = 1
 
 _TABLES = (
     """CREATE TABLE sessions (
@@ -59,8 +57,6 @@ class SqliteFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self._connection: sqlite3.Connection | None = None
-        self._waits: bool | None = None
-        self._crowded_until = 0.0
         self._reset()
         _files.add(self)
 
@@ -76,38 +72,16 @@ class SqliteFile:
         """A write that raises `StoreError` must do so before it changes anything."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         work = _Work(function, writes, future)
-        if writes and self._is_alone() and self._write_here(work):
-            return future
         with self._queue_lock:
             self._queue.append(work)
             idle, self._draining = not self._draining, True
         if idle:
-            spawn(self._drain)
+            on_store_thread(self._drain)
         return future
 
     def ready(self) -> asyncio.Future[None]:
         """Ends when the file is open and all earlier work is done."""
         return self.submit(lambda connection: None)
-
-    def _is_alone(self) -> bool:
-        """Whether no earlier work is queued, and the running loop has no other task to get on with."""
-        if self._draining or (now := time.monotonic()) < self._crowded_until:
-            return False
-        if is_crowded := len(asyncio.all_tasks()) > 1:
-            self._crowded_until = now + _CROWDED_SECONDS
-        return not is_crowded
-
-    def _write_here(self, work: _Work) -> bool:
-        """Passing a write to a thread and back costs as much CPU as the write. False if it needs a lock's wait."""
-        if not self._in_use.acquire(blocking=False):
-            return False
-        try:
-            outcomes = self._run([work], may_wait=False) if self._connection else []
-        finally:
-            self._in_use.release()
-        if outcomes:
-            complete(work.future, *outcomes[0])
-        return bool(outcomes)
 
     def _drain(self) -> None:
         while True:
@@ -123,15 +97,10 @@ class SqliteFile:
             for work, outcome in zip(batch, outcomes, strict=True):
                 settle(work.future, *outcome)
 
-    def _run(self, batch: list[_Work], *, may_wait: bool = True) -> list[tuple[Any, Exception | None]]:
-        """The outcome of each piece of work, or of none if the file is locked and it may not wait."""
+    def _run(self, batch: list[_Work]) -> list[tuple[Any, Exception | None]]:
         outcomes: list[tuple[Any, Exception | None]] = []
         try:
             self._connection = connection = self._connection or self._open()
-            if may_wait != self._waits:
-                self._waits = None  # Unknown, should Ctrl-C come between.
-                connection.execute(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000 if may_wait else 0}")
-                self._waits = may_wait
             with connection:
                 if batch[0].writes:
                     connection.execute("BEGIN IMMEDIATE")
@@ -141,8 +110,6 @@ class SqliteFile:
                     except StoreError as refusal:
                         outcomes.append((None, refusal))
         except Exception as error:
-            if not may_wait and _is_busy(error):
-                return []
             self._disconnect()
             failure = error if isinstance(error, StoreError) else store_error(self.path, error)
             return [(None, StoreError(str(failure))) for _ in batch]
@@ -189,7 +156,7 @@ class SqliteFile:
         return not tables
 
     def _disconnect(self) -> None:
-        connection, self._connection, self._waits = self._connection, None, None
+        connection, self._connection = self._connection, None
         if connection is not None:
             connection.close()
 

@@ -10,11 +10,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TextIO
 
-from ferrule.agent.config import RunSpec
 from ferrule.agent.result import RunResult
 from ferrule.events import Emit, Event, Nested, Notice, TextDelta
 from ferrule.journal.records import CallFinished, CallStarted, Compacted, ModelReplied, Pending, ReplyRejected
 from ferrule.run.decisions import Decision, Deny
+from ferrule.run.spec import RunSpec
 from ferrule.runtime.streams import Stream
 from ferrule.terminal.calls import Line, call_heading, leaves_sandbox, question_lines, result_lines
 from ferrule.terminal.waiting import Waiting
@@ -68,7 +68,7 @@ class Screen:
             decisions = self.decide(result.pending) if self.can_ask else {}
             if not decisions:
                 return result
-            spec = replace(spec, session=result.session, messages=None, decisions=decisions)
+            spec = replace(spec, session=result.session, input=None, decisions=decisions)
 
     def watch(self, stream: Stream[Any]) -> Any:
         """Show a stream's events, and return its result."""

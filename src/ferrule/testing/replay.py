@@ -9,10 +9,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
+from msgspec import UNSET
+
 from ferrule.agent import Agent
-from ferrule.agent.calls import CHANGED_ARGUMENTS, TeamResult
-from ferrule.agent.config import RunSpec
+from ferrule.agent.calls import CHANGED_ARGUMENTS, HandoffResult
 from ferrule.agent.paging import paging_hint
+from ferrule.agent.replies import told
 from ferrule.agent.result import RunResult
 from ferrule.agent.teams import Delegation
 from ferrule.errors import ConfigError, FerruleError, LimitReached
@@ -31,15 +33,18 @@ from ferrule.journal.records import (
     RunStarted,
 )
 from ferrule.journal.store import live_records
+from ferrule.journal.view import READ_RESULT
 from ferrule.messages import AIMessage, ToolCall
 from ferrule.protocols import Request
-from ferrule.run.decisions import Approve, Decision, Deny
+from ferrule.run.decisions import Approve, Deny
+from ferrule.run.spec import RunSpec
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.threads import in_thread
 from ferrule.sessions import Sessions, read_export
 from ferrule.stores import MemoryStore, StoreLike
 from ferrule.tools import RunContext, ToolResult
 
+_SESSION = "replay"
 _SCRIPTED = (Configured, Compacted, ModelReplied, ReplyRejected)
 
 Recording = str | os.PathLike[str]
@@ -61,8 +66,8 @@ def replay(
 
     Args:
         recording: An exported `.jsonl` file, or a session's name in `store` (by default, the agent's).
-        live: The tools that really run; the others get their recorded results. By default those run that
-            need no approval and declare no effect beyond reading, which includes those that declare nothing.
+        live: The tools that really run; the others get their recorded results. By default, only those that
+            declare no effect but reading and need no approval.
     """
     return run_blocking(areplay(agent, recording, store=store, live=live, deps=deps))
 
@@ -82,12 +87,14 @@ async def areplay(
     named = live is not None
     if live is None:
         plain = (tool for tool in agent.tools if not isinstance(tool, Delegation))
-        live = {tool.name for tool in plain if tool.effects <= {"read"} and not tool.approval}
+        live = {tool.name for tool in plain if tool.effects == {"read"} and not tool.approval}
     player = _Player(live, run_approved=named)
     twin = agent.replace(model=player, store=MemoryStore(), hooks=[*agent.settings["hooks"], player])
     result = None
     for start, records in _runs(stored):
-        spec = twin.start_spec(start.messages, "replay", None, deps, output_schema=start.output_schema)
+        spec = twin.start_spec(start.messages, _SESSION, None, deps, output_schema=start.output_schema)
+        spec.user = start.user
+        spec.options |= {"keep_pending": start.keeps_pending, "settings": start.settings}
         result = await player.play_run(twin, spec, records) or result
     if result is None:
         raise ConfigError("The recording holds no agent's run that completed or paused. Record a whole run.")
@@ -116,7 +123,7 @@ class _Player(Hook):
         self._live = live
         self._run_approved = run_approved
         self._told: dict[str, Any] = {}
-        self._actual: dict[str, Any] = {}
+        self._is_before_hooks = False
         self._asked: set[str] = set()
 
     async def play_run(self, agent: Agent, spec: RunSpec, records: Sequence[AnyRecord]) -> RunResult | None:
@@ -132,7 +139,7 @@ class _Player(Hook):
         try:
             result = await self._advance(agent, spec)
             while result.pending and (decisions := self._decisions(result)):
-                resume = agent.resume_spec("replay", decisions, spec.deps)
+                resume = agent.resume_spec(_SESSION, decisions, spec.deps)
                 result = await self._advance(agent, resume)
         except _RecordingEnds:
             return None
@@ -151,20 +158,15 @@ class _Player(Hook):
             if not self._limits:
                 raise
             self._limits -= 1  # The recorded run hit one too, and was resumed.
-            return await self._advance(agent, agent.resume_spec("replay", None, spec.deps))
+            return await self._advance(agent, agent.resume_spec(_SESSION, None, spec.deps))
 
-    def _decisions(self, result: RunResult) -> dict[str, Decision]:
+    def _decisions(self, result: RunResult) -> dict[str, Any]:
         found = {pending.id: self._decided.get(pending.id) for pending in result.pending}
-        return {
-            id: Approve(decided.args) if decided.approved else Deny(decided.reason)
-            for id, decided in found.items()
-            if decided
-        }
+        return {id: _as_given(decided) for id, decided in found.items() if decided}
 
     async def generate(self, request: Request, emit: Emit) -> AIMessage:
         if not self._script:
             raise _RecordingEnds
-        _expect("what the model is told", self._told, self._actual)
         record = self._script.popleft()
         if not isinstance(record, ModelReplied):
             raise ReplayDiverged("The recording rejects an answer that is now accepted.")
@@ -173,18 +175,28 @@ class _Player(Hook):
     async def around_model(
         self, request: Request, context: RunContext, proceed: Callable[[Request], Awaitable[AIMessage]]
     ) -> AIMessage:
+        if context.session != _SESSION:  # An agent inside a live tool, of which the recording has nothing.
+            return await proceed(request)
         while self._script and isinstance(record := self._script[0], Configured | Compacted):
             self._script.popleft()
             if isinstance(record, Compacted):
                 await context.record(record)
             else:
-                self._told = {"system": record.system, "tools": record.tools}
+                self._told = {"system": record.system, "tools": _own(record.tools)}
+                self._is_before_hooks = record.v == 1  # That format stored what the agent gave its hooks.
+        if self._script:
+            run: Any = context.run
+            before = Request([run.system] if run.system else [], run.tools.tools)
+            system, tools = told(before if self._is_before_hooks else request)
+            _expect("what the model is told", self._told, {"system": system, "tools": _own(tools)})
         # As a hook too, since an agent that takes over the conversation brings its own model.
         return await self.generate(request, context.emit)
 
     async def around_tool(
         self, call: ToolCall, context: RunContext, proceed: Callable[[ToolCall], Awaitable[ToolResult]]
     ) -> ToolResult:
+        if context.session != _SESSION:
+            return await proceed(call)
         recorded = self._results.get(call["id"])
         if recorded is None:
             raise _RecordingEnds
@@ -198,7 +210,7 @@ class _Player(Hook):
         # The loop adds its notes again.
         text = message.content.partition(CHANGED_ARGUMENTS)[0].removesuffix(paging_hint(call["id"]))
         content, error = ("", text.removeprefix("Error: ")) if message.is_error else (text, None)
-        return TeamResult(
+        return HandoffResult(
             not message.is_error,
             content,
             error,
@@ -208,9 +220,7 @@ class _Player(Hook):
         )
 
     async def _compare(self, event: Event) -> None:
-        if isinstance(event, Configured):
-            self._actual = {"system": event.system, "tools": event.tools}
-        elif isinstance(event, CallFinished) and (recorded := self._results.get(event.message.tool_call_id)):
+        if isinstance(event, CallFinished) and (recorded := self._results.get(event.message.tool_call_id)):
             message = event.message
             _expect(
                 f"the result of {message.name} ({message.tool_call_id})",
@@ -222,6 +232,17 @@ class _Player(Hook):
         elif isinstance(event, ReplyRejected):
             rejected = self._script.popleft() if self._script else None
             _expect("the check of the answer", getattr(rejected, "feedback", "(accepted)"), event.feedback)
+
+
+def _own(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Without the reader of stored results, which the loop adds by itself."""
+    return [tool for tool in tools if tool["name"] != READ_RESULT]
+
+
+def _as_given(decided: Decided) -> Any:
+    if decided.answer is not UNSET:
+        return decided.answer
+    return Approve(decided.args) if decided.approved else Deny(decided.reason)
 
 
 def _expect(what: str, recorded: Any, actual: Any) -> None:

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 import msgspec
 
-from ferrule.agent.run import Run
+from ferrule.agent.run import AgentRun
 from ferrule.agent.teams import Handoff
 from ferrule.errors import ConfigError
 from ferrule.hooks import Hook
@@ -127,7 +127,7 @@ class ToolSearch(Toolkit, Hook):
         shown = [tool for tool in request.tools if tool not in self._hidden]
         hidden = {tool.name: tool for tool in request.tools if tool in self._hidden}
         # The run's whole history, because compaction takes old results out of the request's.
-        if isinstance(context.run, Run):
+        if isinstance(context.run, AgentRun):
             messages: Sequence[AnyMessage] = context.run.state.messages
             offer = request.memo.setdefault(self, _Offer())
         else:

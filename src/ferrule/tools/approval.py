@@ -1,16 +1,22 @@
 """Policies that say which calls wait for a person."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from copy import copy
 from typing import TypeAlias
 
 from ferrule.errors import ConfigError, suggest
-from ferrule.tools.base import EFFECTS, Arguments, Tool, check_predicate
+from ferrule.tools.base import EFFECTS, Arguments, Tool, UnderRule, check_predicate
+from ferrule.tools.base import Rule as Rule
+from ferrule.tools.context import RunContext
 
-Policy: TypeAlias = bool | str | Iterable[str] | Callable[[Tool, Arguments], bool]
-"""True for every call; names of effects and tools; or a function of the tool and its validated arguments."""
-
-Rule: TypeAlias = Callable[[Tool, Arguments], bool]
+Policy: TypeAlias = (
+    bool
+    | str
+    | Iterable[str]
+    | Callable[[Tool, Arguments], bool | Awaitable[bool]]
+    | Callable[[Tool, Arguments, RunContext], bool | Awaitable[bool]]
+)
+"""True for every call; names of effects and tools; or a function of the tool, its arguments and the context."""
 
 
 def read_policy(policy: Policy | None, tool_names: Collection[str] | None) -> Rule | None:
@@ -53,5 +59,5 @@ def under_rule(tool: Tool, rule: Rule | None) -> Tool:
     if rule is None:
         return tool
     guarded = copy(tool)
-    guarded.approval = lambda arguments: tool.needs_approval(arguments, rule)
+    guarded.approval = UnderRule(tool, rule)
     return guarded

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, TypedDict, Unpack, cast, get_args
 
-from ferrule.errors import ConfigError, ToolError, refuse_unknown, suggest, warn
+from ferrule.errors import ConfigError, FerruleError, ToolError, refuse_unknown, suggest, warn
 from ferrule.messages import ToolCall, ToolMessage
-from ferrule.runtime.blocking import on_callers_thread, run_blocking
+from ferrule.runtime.blocking import call_user_function, on_callers_thread, run_blocking
 from ferrule.runtime.signatures import inspect_signature
 from ferrule.runtime.threads import in_thread
 from ferrule.tools.context import RunContext
 from ferrule.tools.result import MAX_RESULT_CHARS, ToolResult, to_failure, to_result
 from ferrule.tools.schema import Schema, compile_schema, object_schema, repair
 
-logger = logging.getLogger("ferrule.tools")
-
 Effect: TypeAlias = Literal["read", "write", "delete", "execute", "network"]
 EFFECTS: frozenset[str] = frozenset(get_args(Effect))
 _HARMLESS = frozenset({"read", "network"})
 
 Arguments: TypeAlias = dict[str, Any]
+ApprovalTest: TypeAlias = (
+    Callable[[Arguments], bool | Awaitable[bool]] | Callable[[Arguments, RunContext], bool | Awaitable[bool]]
+)
+Rule: TypeAlias = Callable[..., bool | Awaitable[bool]]
+"""A function of the tool and its validated arguments, and perhaps the `RunContext`."""
 
 
 class ToolOptions(TypedDict, total=False):
@@ -32,8 +35,13 @@ class ToolOptions(TypedDict, total=False):
     effects: Iterable[Effect]
     idempotent: bool
     """Running it twice with one `idempotency_key` does no more than running it once."""
-    approval: bool | Callable[[Arguments], bool]
-    """Pause for a decision: always, or when this function of the validated arguments says so."""
+    approval: bool | ApprovalTest
+    """Pause for a decision: always, or when this function of the validated arguments says so.
+
+    It may be async, and may take the `RunContext` as well.
+    """
+    caution: Callable[[Arguments, RunContext], Awaitable[str]] | None
+    """Gives a reason why this call must wait for approval, which the person is shown, or else ""."""
     preview: Callable[[Arguments], str | Awaitable[str]] | None
     """What a person sees when asked for approval."""
     timeout: float | None
@@ -41,15 +49,32 @@ class ToolOptions(TypedDict, total=False):
 
 
 class RunInterrupt(Exception):
-    """Passes through a tool to the run that called it, where any other exception becomes a result."""
+    """Carries an error through a tool to end the run that called it. Any other exception becomes a result."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+@dataclass(frozen=True)
+class UnderRule:
+    """The approval test of a tool that a toolkit's policy covers too."""
+
+    tool: Tool
+    rule: Rule
+
+    def __call__(self, arguments: Arguments, /) -> bool:
+        return self.tool.needs_approval(arguments, self.rule)
 
 
 class Tool:
     """A tool from a JSON Schema, or a table of parameters, and a handler that takes a dict.
 
-    A handler with a second required parameter also gets the `RunContext`.
+    A handler with a second required parameter also gets the `RunContext`. An `external` tool has no handler:
+    the run pauses with the reason "input", and the answer is the call's result.
     """
 
+    external = False
+    takes_context = False
     unprefixed_name = ""
     """Its own name, where a clash gave it a prefix. An approval policy goes by either."""
 
@@ -59,8 +84,17 @@ class Tool:
         description: str = "",
         parameters: Mapping[str, Any] | None = None,
         handler: Callable[..., Any] | None = None,
+        *,
+        external: bool = False,
         **options: Unpack[ToolOptions],
     ) -> None:
+        if external and handler is not None:
+            raise ConfigError(
+                f"Tool {name!r} is external, so its handler would never run. Drop one of the two."
+            )
+        if external:
+            self.external, handler = True, _runs_elsewhere
+            options["idempotent"] = True  # All that happens here is that its result is handed over.
         if not callable(handler):
             raise ConfigError(f"Tool {name!r} needs handler=, a function that takes a dict of arguments.")
         if not isinstance(parameters, Mapping | None):
@@ -71,7 +105,7 @@ class Tool:
                 f"The schema of tool {name!r} must have type 'object', with a property for each."
             )
         self._problems = compile_schema(self.parameters, f"The schema of tool {name!r}")
-        self._wants_context = _takes_context(handler, name)
+        self.takes_context = _takes_context(handler, name)
 
     def _describe(
         self,
@@ -94,6 +128,7 @@ class Tool:
         self.read_only = "read" in self.effects and self.effects <= _HARMLESS
         self.idempotent = options.get("idempotent", self.read_only)
         self.approval = options.get("approval", False)
+        self.caution = options.get("caution")
         self.preview = options.get("preview")
         self.timeout = options.get("timeout")
         self.max_result_chars = options.get("max_result_chars", MAX_RESULT_CHARS)
@@ -109,6 +144,7 @@ class Tool:
             "effects": cast("frozenset[Effect]", self.effects),
             "idempotent": self.idempotent,
             "approval": self.approval,
+            "caution": self.caution,
             "preview": self.preview,
             "timeout": self.timeout,
             "max_result_chars": self.max_result_chars,
@@ -126,7 +162,7 @@ class Tool:
         return args, self._problems(args)
 
     def _call(self, arguments: Arguments, context: RunContext) -> Any:
-        return self.function(arguments, context) if self._wants_context else self.function(arguments)
+        return self.function(arguments, context) if self.takes_context else self.function(arguments)
 
     def validate(self, args: Arguments) -> Arguments:
         """The arguments as the function will get them. Raises a `ToolError` that a model can act on."""
@@ -144,14 +180,36 @@ class Tool:
             )
         return arguments
 
-    def needs_approval(self, arguments: Arguments, *rules: Callable[[Tool, Arguments], bool]) -> bool:
-        """By the tool's own setting or any of `rules`. A test that fails counts as a yes."""
+    def needs_approval(self, arguments: Arguments, *rules: Rule) -> bool:
+        """By the tool's own setting or any of `rules`. A test that fails, or that needs a run, counts as a yes."""
         try:
-            own = self.approval(arguments) if callable(self.approval) else self.approval
-            return bool(own) or any(rule(self, arguments) for rule in rules)
+            return any(
+                _wants_context(test, args) or inspect.iscoroutinefunction(test) or test(*args)
+                for test, args in self._approval_tests(arguments, rules)
+            )
         except Exception as error:
             warn(f"The approval test of {self.name} failed, so the call waits", error)
             return True
+
+    async def must_wait(self, arguments: Arguments, context: RunContext, *rules: Rule) -> bool:
+        """`needs_approval` within a run, where tests may be async and take the context."""
+        try:
+            for test, args in self._approval_tests(arguments, rules):
+                if await call_user_function(test, *args, *([context] if _wants_context(test, args) else ())):
+                    return True
+            return bool(self.caution and await self.caution(arguments, context))
+        except Exception as error:
+            warn(f"The approval test of {self.name} failed, so the call waits", error)
+            return True
+
+    def _approval_tests(
+        self, arguments: Arguments, rules: Iterable[Rule]
+    ) -> Iterator[tuple[Rule, tuple[Any, ...]]]:
+        if isinstance(own := self.approval, UnderRule):
+            yield from own.tool._approval_tests(arguments, [own.rule])
+        elif own:
+            yield (own, (arguments,)) if callable(own) else (_always, ())
+        yield from ((rule, (self, arguments)) for rule in rules)
 
     async def run(self, arguments: Arguments, context: RunContext) -> ToolResult:
         """Run with arguments from `validate`. Only cancellation raises."""
@@ -183,7 +241,8 @@ class Tool:
                 raise
             return to_failure(error)  # Something that the tool awaited was cancelled; the run was not.
         except (Exception, SystemExit) as error:
-            logger.debug("Tool %s failed.", self.name, exc_info=True)
+            if not isinstance(error, FerruleError):
+                warn(f"The tool {self.name} raised an exception, which went back to the model", error)
             return to_failure(error, self.max_result_chars)
 
     def _call_plain(self, arguments: Arguments, context: RunContext) -> Any:
@@ -217,25 +276,47 @@ class Tool:
             if "error" in call:
                 raise ToolError(call["error"])
             arguments = self.validate(call["args"])
-            if not approved and self.needs_approval(arguments):
+            context = RunContext(deps=deps, call_id=call["id"], from_model=True, approved=approved)
+            if not approved and await self.must_wait(arguments, context):
                 raise ToolError(f"{self.name} was not run, because this call needs a person's approval.")
         except ToolError as error:
             return to_failure(error).to_message(call)
-        result = await self.run(arguments, RunContext(deps=deps, call_id=call["id"], from_model=True))
+        result = await self.run(arguments, context)
         return result.to_message(call)
 
     def invoke(self, call: ToolCall, *, deps: Any = None, approved: bool = False) -> ToolMessage:
         return run_blocking(self.ainvoke(call, deps=deps, approved=approved))
 
 
-def check_predicate(predicate: Callable[..., Any], what: str, *parameters: str) -> None:
+def _always() -> bool:
+    return True
+
+
+def _runs_elsewhere(args: Arguments) -> None:
+    raise ToolError("This tool is external: only a run can wait for its result.")
+
+
+def _accepts(function: Callable[..., Any], count: int) -> bool:
     try:
-        inspect_signature(predicate).bind(*parameters)
-        fits = not inspect.iscoroutinefunction(predicate)
+        inspect_signature(function).bind(*[None] * count)
     except (TypeError, ValueError) as error:
-        fits = isinstance(error, ValueError)  # A built-in, which cannot be checked.
-    if not fits:
-        raise ConfigError(f"{what} must be a plain function like `lambda {', '.join(parameters)}: ...`.")
+        return isinstance(error, ValueError)  # A built-in, which cannot be checked.
+    return True
+
+
+def _wants_context(test: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+    return not _accepts(test, len(args))
+
+
+def check_parameters(function: Callable[..., Any], what: str, *parameters: str) -> None:
+    if not _accepts(function, len(parameters)):
+        raise ConfigError(f"{what} must be a function like `lambda {', '.join(parameters)}: ...`.")
+
+
+def check_predicate(predicate: Callable[..., Any], what: str, *parameters: str) -> None:
+    """It may take the context after these parameters."""
+    if not _accepts(predicate, len(parameters) + 1):
+        check_parameters(predicate, what, *parameters)
 
 
 def _is_async_inside(function: Any) -> bool:

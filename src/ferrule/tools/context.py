@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Protocol, get_args, get_origin
 
 from typing_extensions import TypeVar
 
@@ -20,7 +20,14 @@ Cleanup = Callable[[], Awaitable[None] | None]
 class RunHandle(Protocol):
     """The part of a run that a context reaches."""
 
+    @property
+    def user(self) -> str | None: ...
+    @property
+    def data(self) -> dict[str, Any]: ...
+    @property
+    def kept(self) -> bool: ...
     async def record(self, record: AnyRecord) -> None: ...
+    async def records(self) -> list[AnyRecord]: ...
     def emit(self, event: Event, /) -> Awaitable[None]: ...
     def on_discard(self, cleanup: Cleanup) -> None: ...
 
@@ -39,9 +46,35 @@ class RunContext(Generic[Deps]):
     """False when the program itself called `execute`."""
     agent: str = ""
     run: RunHandle | None = field(default=None, repr=False)
+    approved: bool = False
+    """A person approved this call."""
+    _own_state: dict[str, Any] | None = field(default=None, init=False, repr=False)
+
+    @property
+    def user(self) -> str | None:
+        """Whom the run is for, as given with `user=`."""
+        return None if self.run is None else self.run.user
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """JSON values that the session keeps. A change is stored together with the result of the step that made it."""
+        if self.run is not None:
+            return self.run.data
+        if self._own_state is None:
+            self._own_state = {}
+        return self._own_state
+
+    @property
+    def kept(self) -> bool:
+        """Whether the session stays after the run, so that it can be rewound."""
+        return self.run is not None and self.run.kept
+
+    async def records(self) -> list[AnyRecord]:
+        """The records of the outermost session, and then of the runs nested in it."""
+        return [] if self.run is None else await self.run.records()
 
     async def record(self, record: AnyRecord) -> None:
-        """Write to the session's journal, durably. Outside a run this does nothing."""
+        """Write a change of files, or a summary, to the journal, durably. Outside a run this does nothing."""
         if self.run is not None:
             await self.run.record(record)
 
@@ -54,3 +87,10 @@ class RunContext(Generic[Deps]):
         """Call `cleanup` when this run ends, if its session was unnamed and has nothing left to resume."""
         if self.run is not None:
             self.run.on_discard(cleanup)
+
+
+def is_context(annotation: Any) -> bool:
+    origin = get_origin(annotation)
+    if origin is Annotated or type(None) in get_args(annotation):
+        return any(is_context(member) for member in get_args(annotation))
+    return (origin or annotation) is RunContext

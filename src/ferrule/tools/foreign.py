@@ -3,8 +3,8 @@
 import base64
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from ferrule.errors import ConfigError
 from ferrule.messages import Media
@@ -13,12 +13,17 @@ from ferrule.tools.base import Arguments, Tool
 from ferrule.tools.context import RunContext
 from ferrule.tools.result import ToolResult
 from ferrule.tools.schema import tidy
-from ferrule.tools.toolkit import Toolkit
 
 _IMAGES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
 
 
-def adapt(item: object) -> Tool | Toolkit | None:
+class ForeignToolkit(NamedTuple):
+    name: str
+    tools: Iterable[Any]
+    instructions: str = ""
+
+
+def adapt(item: object) -> Tool | ForeignToolkit | None:
     """Our form of another framework's tool or toolkit, or None for anything else."""
     for kind in type(item).__mro__:
         if convert := _CONVERTERS.get((kind.__module__.partition(".")[0], kind.__name__)):
@@ -26,8 +31,8 @@ def adapt(item: object) -> Tool | Toolkit | None:
     return None
 
 
-def _langchain_toolkit(kit: Any) -> Toolkit:
-    return Toolkit(type(kit).__name__, kit.get_tools())
+def _langchain_toolkit(kit: Any) -> ForeignToolkit:
+    return ForeignToolkit(type(kit).__name__, kit.get_tools())
 
 
 def _langchain_tool(tool: Any) -> Tool:
@@ -95,7 +100,7 @@ def _langchain_result(reply: Any) -> ToolResult:
     )
 
 
-def _agno_toolkit(kit: Any) -> Toolkit:
+def _agno_toolkit(kit: Any) -> ForeignToolkit:
     functions = [*{**getattr(kit, "async_functions", {}), **kit.functions}.values()]
     if not functions:
         raise ConfigError(
@@ -104,7 +109,7 @@ def _agno_toolkit(kit: Any) -> Toolkit:
         )
     guidance = [part.instructions for part in (kit, *functions) if part.add_instructions]
     instructions = "\n".join(text for text in guidance if isinstance(text, str))
-    return Toolkit(kit.name, map(_agno_tool, functions), instructions=instructions)
+    return ForeignToolkit(kit.name, map(_agno_tool, functions), instructions=instructions)
 
 
 def _agno_tool(original: Any) -> Tool:
@@ -156,7 +161,7 @@ def _agno_result(outcome: Any) -> Any:
     return ToolResult(content=value.content, media=tuple(media), value=value)
 
 
-_CONVERTERS: dict[tuple[str, str], Callable[[Any], Tool | Toolkit]] = {
+_CONVERTERS: dict[tuple[str, str], Callable[[Any], Tool | ForeignToolkit]] = {
     ("langchain_core", "BaseTool"): _langchain_tool,
     ("langchain_core", "BaseToolkit"): _langchain_toolkit,
     ("agno", "Function"): _agno_tool,

@@ -53,6 +53,7 @@ class FunctionTool(Tool, Generic[P, R]):
         self.signature = signature_of(function, skip_first=self.unbound)
         description = self.signature.description if description is None else description
         self._describe(name, description, self.signature.schema, function, options)
+        self.takes_context = self.signature.context_name is not None
         self.__name__ = name
         self.__wrapped__: Callable[..., Any] = function
         if type(self) is FunctionTool:

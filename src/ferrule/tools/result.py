@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ferrule.errors import FerruleError
-from ferrule.messages import Media, ToolCall, ToolMessage
+from ferrule.messages import Media, ToolCall, ToolMessage, take_media
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import clip, storable
 from ferrule.text.values import to_text
@@ -48,6 +48,8 @@ def to_result(value: Any, limit: int = MAX_RESULT_CHARS) -> ToolResult:
         result = ToolResult(content=f"Attached: {value.name or value.mime}", media=(value,), value=value)
     else:
         result = ToolResult(content=value, value=value)
+    result.content, inner = take_media(result.content)
+    result.media += inner
     text = redact(storable(to_text(result.content)))
     if len(text) > limit:
         result.full = clip(text, MAX_STORED_CHARS)

@@ -6,12 +6,12 @@ import sys
 import typing
 from collections.abc import Callable
 from types import FrameType, SimpleNamespace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from ferrule.errors import ConfigError
 from ferrule.runtime.signatures import inspect_signature
-from ferrule.tools.context import RunContext
+from ferrule.tools.context import RunContext, is_context
 from ferrule.tools.docstring import read_docstring
 from ferrule.tools.plain import PlainValidator, is_plain
 
@@ -80,13 +80,6 @@ def unwrap(function: Callable[..., Any]) -> tuple[Any, set[str]]:
             target = target.__wrapped__
         else:
             return target, bound
-
-
-def is_context(annotation: Any) -> bool:
-    origin = typing.get_origin(annotation)
-    if origin is Annotated or type(None) in typing.get_args(annotation):
-        return any(is_context(member) for member in typing.get_args(annotation))
-    return (origin or annotation) is RunContext
 
 
 def resolve_annotation(annotation: Any, function: Any, what: str) -> Any:

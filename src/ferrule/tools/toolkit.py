@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set, ValuesView
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence, Set, ValuesView
 from copy import copy
 from functools import cached_property, lru_cache
 from types import FunctionType, MethodType
@@ -12,8 +12,10 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 import msgspec
 
 from ferrule.errors import ConfigError, refuse_unknown, suggest
+from ferrule.runtime.blocking import call_user_function
 from ferrule.tools.approval import Policy, read_policy, under_rule
-from ferrule.tools.base import Tool
+from ferrule.tools.base import Tool, check_parameters
+from ferrule.tools.context import RunContext
 from ferrule.tools.function import FunctionTool
 
 
@@ -73,6 +75,9 @@ class Toolkit:
         """The tools for one run. Override it where they are only known after connecting to something."""
         return self
 
+    async def erase_user(self, user: str) -> None:
+        """Override this to delete what the toolkit keeps for a user. The server calls it to erase one."""
+
     def __iter__(self) -> Iterator[Tool]:
         return iter(self._tools.values())
 
@@ -86,6 +91,28 @@ class Toolkit:
 
     def __repr__(self) -> str:
         return f"<Toolkit {self.name}: {', '.join(self._tools)}>"
+
+
+class DynamicTools(Toolkit):
+    """Tools that depend on the run. `function(context)`, sync or async, returns what `tools=` takes.
+
+    It is called whenever a run starts or is resumed.
+    """
+
+    def __init__(self, function: Callable[[RunContext[Any]], Tools | Awaitable[Tools]]) -> None:
+        check_parameters(function, "The function of DynamicTools", "context")
+        super().__init__("dynamic", [])
+        self._function = function
+
+    async def load(self) -> Iterable[Tool]:
+        return (await self.choose(None)).tools
+
+    async def choose(self, context: RunContext | None) -> ToolSet:
+        if context is None:
+            raise ConfigError(
+                "DynamicTools needs a run. List it directly in the tools= of an Agent or a ToolNode."
+            )
+        return await ToolSet(await call_user_function(self._function, context)).load(context)
 
 
 def _names(names: Iterable[str] | None) -> set[str] | None:
@@ -103,9 +130,14 @@ def _adapted(item: Any) -> Tool | Toolkit | None:
     """A tool or toolkit of LangChain's or Agno's in our form."""
     if isinstance(item, (*_ONE_TOOL, Toolkit)):
         return None
-    from ferrule.tools.foreign import adapt
+    from ferrule.tools.foreign import ForeignToolkit, adapt
 
-    return adapt(item)
+    found = adapt(item)
+    return (
+        Toolkit(found.name, found.tools, instructions=found.instructions)
+        if isinstance(found, ForeignToolkit)
+        else found
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -183,19 +215,22 @@ class ToolSet:
         self.late.append(toolkit)
         return ()
 
-    async def load(self) -> ToolSet:
+    async def load(self, context: RunContext | None = None) -> ToolSet:
         """This set with the late toolkits' tools. One whose name is taken gets its toolkit's as a prefix."""
         if not self.late:
             return self
         tools = list(self.tools)
-        taken = set(self.by_name)
+        taken, toolkits = set(self.by_name), self.toolkits
         for toolkit in self.late:
-            for item in await toolkit.load():
+            if isinstance(toolkit, DynamicTools):
+                chosen = await toolkit.choose(context)
+                toolkits = [*toolkits, *chosen.toolkits]
+            for item in chosen.tools if isinstance(toolkit, DynamicTools) else await toolkit.load():
                 if item.name in taken:
                     item = copy(item)
                     item.unprefixed_name, item.name = item.name, f"{toolkit.name}_{item.name}"
                 taken.add(item.name)
                 tools.append(item)
         loaded = ToolSet(tools)
-        loaded.toolkits = self.toolkits
+        loaded.toolkits = toolkits
         return loaded

@@ -3,8 +3,8 @@
 A submitter writes to the journal and leaves the session unfinished. Temporal then sees to it that some
 worker finishes it, and knows nothing but the session's name.
 
-The submitter's side is `remote`, which writes through `recording` and reads through `outcome`. The worker's is
-`worker` and `attempt`. Both reach Temporal through `link`, and it runs what `definition` holds.
+The submitter's side is `remote`, and the worker's is `worker`. Both reach Temporal through `link`,
+and it runs what `definition` holds.
 """
 
 from ferrule.errors import needs_extra

@@ -1,13 +1,12 @@
-"""What submitters and workers must agree on about an agent or a workflow."""
+"""What submitters and workers must agree on about an agent, a graph or a workflow."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from ferrule.agent import Agent
 from ferrule.errors import ConfigError
 from ferrule.journal.store import Store
-from ferrule.workflow import Workflow
+from ferrule.run.runnable import Runnable
 
-Target: TypeAlias = Agent | Workflow
+Target: TypeAlias = Runnable[Any, Any]
 
 _LEASE_SECONDS = 15
 _LEAST_PATIENCE_SECONDS = 3
@@ -15,11 +14,12 @@ _LEAST_PATIENCE_SECONDS = 3
 
 def route(target: Target, name: str | None = None) -> str:
     """Each has a queue of its own, so a run goes only to a worker that has its code."""
-    if isinstance(target, Agent):
-        return f"agent/{name or target.name or 'agent'}"
-    if isinstance(target, Workflow):
-        return f"workflow/{name or target.id or 'workflow'}"
-    raise ConfigError(f"Workers run an Agent or a Workflow, not a {type(target).__name__}.")
+    if not isinstance(target, Runnable):
+        raise ConfigError(
+            f"Workers run an agent, a compiled graph or a workflow, not a {type(target).__name__}."
+        )
+    own = getattr(target, "id", "") or getattr(target, "name", "")
+    return f"{target.kind}/{name or own or target.kind}"
 
 
 def shared(store: Store) -> Store:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import UNSET
 
 from ferrule.errors import ConfigError, suggest
 from ferrule.graph.plan import Node, Outcome, Route, Target, Update
-from ferrule.graph.progress import Task
-from ferrule.graph.visit import Visit
+from ferrule.graph.scheduler import NodeAttempt, Scheduler
+from ferrule.journal.graph_state import Task
+from ferrule.tools.context import RunContext
 from ferrule.workflow.layout import Layout, read_value
 from ferrule.workflow.nodes.logic import COLLECT, FOR_EACH
-
-if TYPE_CHECKING:
-    from ferrule.graph.scheduler import Scheduler
 
 MAX_ITEMS = 100_000
 
@@ -49,10 +47,10 @@ class PortFlow:
             self.given.setdefault(id, {})[port] = value
 
     def finished(self, task: Task, outcome: Outcome) -> None:
-        self.outputs[task.node][_index(task)] = self.by_task[task.name] = outcome.updates[0]
-        self._open[task.node] -= 1
-        if not self._open[task.node]:
-            self._release(task.node)
+        self.outputs[task.name][_index(task)] = self.by_task[task.id] = outcome.updates[0]
+        self._open[task.name] -= 1
+        if not self._open[task.name]:
+            self._release(task.name)
 
     def _release(self, id: str) -> None:
         for target in self.layout.nodes[id].targets:
@@ -69,10 +67,16 @@ class PortFlow:
             self.skipped.append(id)
             self._release(id)
 
+    def updated(self, update: Update, as_node: str | None, reroutes: bool) -> None:
+        """Only a graph has `update_state`."""
+
+    def state_of(self, task: Task) -> Update:
+        return {}
+
     def due(self, *, idle: bool) -> bool:
         return bool(self.ready)
 
-    async def route(self, scheduler: Scheduler) -> Route:
+    async def route(self, scheduler: Scheduler[Any]) -> Route:
         targets: list[Target] = []
         skipped = []
         for id in self.ready:
@@ -146,12 +150,12 @@ class PortFlow:
         kind = self.layout.nodes[id].kind
         signature, is_async = kind.signature, inspect.iscoroutinefunction(kind.function)
 
-        async def run(visit: Visit) -> Outcome:
+        async def run(attempt: NodeAttempt) -> Outcome:
             try:
-                arguments = self.arguments(id, _index(visit.task))
+                arguments = self.arguments(id, _index(attempt.step))
                 for name, wanted in signature.injected.items():
-                    arguments[name] = visit if wanted is Visit else visit.context()
-                value = await visit.call(partial(kind.function, **arguments), is_async)
+                    arguments[name] = attempt if wanted is NodeAttempt else attempt.context()
+                value = await attempt.call(partial(kind.function, **arguments), is_async)
                 outputs = {signature.single: value} if signature.single else value
                 if not isinstance(outputs, dict):
                     raise ConfigError(f"It returned a {type(value).__name__}. Return a dict of its outputs.")
@@ -162,9 +166,9 @@ class PortFlow:
             except Exception as error:
                 self.failures.append((error, id))
                 raise
-            return Outcome([outputs], usage=visit.usage)
+            return Outcome([outputs])
 
-        return Node(run, plain=not is_async, idempotent=kind.idempotent)
+        return Node(run, idempotent=kind.idempotent, takes_context=RunContext in signature.injected.values())
 
     def results(self) -> dict[str, Update]:
         """A node inside a ForEach has a list on each port, in the order of the items."""

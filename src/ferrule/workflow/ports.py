@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
 
 from ferrule.errors import ConfigError
-from ferrule.graph.codec import to_json
+from ferrule.journal.codec import to_json
 from ferrule.text.values import to_text
 from ferrule.tools.schema import pydantic_problems, tidy
 from ferrule.tools.typeddicts import portable

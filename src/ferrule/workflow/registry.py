@@ -6,14 +6,14 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, get_origin, get_type_hints, overload
+from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, get_type_hints, overload
 
 from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.graph.functions import resolve_hint
 from ferrule.graph.plan import check_node_name
-from ferrule.graph.visit import Visit
+from ferrule.graph.scheduler import NodeAttempt
 from ferrule.runtime.signatures import inspect_signature
-from ferrule.tools.context import RunContext
+from ferrule.tools.context import RunContext, is_context
 from ferrule.workflow.ports import NO_DEFAULT, Port
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -164,8 +164,8 @@ def _read_signature(function: Callable[..., Any], output: str | None) -> Signatu
         hint = (
             Any if parameter.annotation is parameter.empty else resolve_hint(function, parameter.annotation)
         )
-        if (get_origin(hint) or hint) in (RunContext, Visit):
-            injected[name] = get_origin(hint) or hint
+        if hint is NodeAttempt or is_context(hint):
+            injected[name] = hint if hint is NodeAttempt else RunContext
         else:
             default = NO_DEFAULT if parameter.default is parameter.empty else parameter.default
             inputs[name] = Port(name, hint, default, notes.get(name, ""))

@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from ferrule.errors import ConfigError, FerruleError, StoreError, refuse_unknown
-from ferrule.events import Emit, ignore
-from ferrule.graph.codec import Codec
-from ferrule.graph.plan import (
-    Answers,
-    GraphSpec,
-    Plan,
-    Update,
-    check_decisions,
-    check_node_name,
-    digest,
-)
-from ferrule.graph.scheduler import advance
+from ferrule.errors import ConfigError, SessionNotFound
+from ferrule.graph.plan import Plan, check_node_name, digest
+from ferrule.journal.codec import Codec, Values
 from ferrule.journal.graph_records import GraphStarted
-from ferrule.journal.store import check_session_name, latest_start, new_id
+from ferrule.journal.records import AnyRecord
+from ferrule.journal.store import latest_start
 from ferrule.models.presets import resolve_model
 from ferrule.protocols import Model
-from ferrule.runtime.blocking import run_blocking
-from ferrule.runtime.streams import AsyncStream, Stream
+from ferrule.run.runnable import Runnable
+from ferrule.run.spec import RunSpec
 from ferrule.runtime.threads import in_thread
 from ferrule.stores import StoreLike, open_store
 from ferrule.text.datafile import read_datafile
@@ -45,24 +34,25 @@ from ferrule.workflow.layout import Layout
 from ferrule.workflow.nodes.agent import AgentValue
 from ferrule.workflow.nodes.toolkits import ToolkitValue
 from ferrule.workflow.registry import node_types
-from ferrule.workflow.result import WorkflowResult, show_event
+from ferrule.workflow.result import WorkflowResult, WorkflowRun
 
 Inputs = Mapping[str, Any] | None
 """One run's values by "node.port", in place of the workflow's own."""
 
 
-class ResumeOptions(TypedDict, total=False):
+class RunOptions(TypedDict, total=False):
     model: Model | str | None
     """Takes the place of every Agent node's model."""
-
-
-class RunOptions(ResumeOptions, total=False):
+    user: str | int | None
+    state: Mapping[str, Any] | None
     run_id: str | None
     """Makes a retried start safe: if the session's latest run has this id, that run is resumed."""
 
 
-class Workflow(Document):
+class Workflow(Document, Runnable[Any, WorkflowResult]):
     """`nodes`, `edges`, `name` and `description` may be read and changed. Each run checks them first."""
+
+    kind = "workflow"
 
     def __init__(self, name: str = "", description: str = "", *, store: StoreLike = None) -> None:
         super().__init__(name, description)
@@ -139,112 +129,37 @@ class Workflow(Document):
         """Settings to read before running someone else's file: where keys go, and what tools can reach."""
         return Layout(self, inputs or {}).cautions()
 
-    def run(
-        self,
-        inputs: Inputs = None,
-        session: str | None = None,
-        deps: Any = None,
-        **options: Unpack[RunOptions],
-    ) -> WorkflowResult:
-        return run_blocking(self.advance(self.start_spec(inputs, session, deps, **options)))
-
-    async def arun(
-        self,
-        inputs: Inputs = None,
-        session: str | None = None,
-        deps: Any = None,
-        **options: Unpack[RunOptions],
-    ) -> WorkflowResult:
-        return await self.advance(self.start_spec(inputs, session, deps, **options))
-
-    def stream(
-        self,
-        inputs: Inputs = None,
-        session: str | None = None,
-        deps: Any = None,
-        **options: Unpack[RunOptions],
-    ) -> Stream[WorkflowResult]:
-        """The run's events, all of them JSON data; then read `.result`. Leaving early cancels the run."""
-        return Stream(self._streamed(self.start_spec(inputs, session, deps, **options)))
-
-    def astream(
-        self,
-        inputs: Inputs = None,
-        session: str | None = None,
-        deps: Any = None,
-        **options: Unpack[RunOptions],
-    ) -> AsyncStream[WorkflowResult]:
-        return AsyncStream(self._streamed(self.start_spec(inputs, session, deps, **options)))
-
-    def resume(
-        self,
-        session: str,
-        decisions: Answers | None = None,
-        deps: Any = None,
-        **options: Unpack[ResumeOptions],
-    ) -> WorkflowResult:
-        """Go on with a paused, failed or interrupted run. No finished node runs again."""
-        return run_blocking(self.advance(self.resume_spec(session, decisions, deps, **options)))
-
-    async def aresume(
-        self,
-        session: str,
-        decisions: Answers | None = None,
-        deps: Any = None,
-        **options: Unpack[ResumeOptions],
-    ) -> WorkflowResult:
-        return await self.advance(self.resume_spec(session, decisions, deps, **options))
-
-    def stream_resume(
-        self,
-        session: str,
-        decisions: Answers | None = None,
-        deps: Any = None,
-        **options: Unpack[ResumeOptions],
-    ) -> Stream[WorkflowResult]:
-        return Stream(self._streamed(self.resume_spec(session, decisions, deps, **options)))
-
-    def astream_resume(
-        self,
-        session: str,
-        decisions: Answers | None = None,
-        deps: Any = None,
-        **options: Unpack[ResumeOptions],
-    ) -> AsyncStream[WorkflowResult]:
-        return AsyncStream(self._streamed(self.resume_spec(session, decisions, deps, **options)))
-
     def start_spec(
         self,
         inputs: Inputs = None,
         session: str | None = None,
         deps: Any = None,
         **options: Unpack[RunOptions],
-    ) -> GraphSpec:
-        """With `resume_spec` and `advance`, the level below `run` on which front ends are built."""
+    ) -> RunSpec:
+        """`inputs` are this run's values by "node.port". A run's events are all JSON data."""
         if not isinstance(inputs, Mapping | None):
             raise ConfigError('A workflow\'s inputs map ports to values, as in {"topic.value": "rain"}.')
-        spec = self._spec(session, deps, options, RunOptions.__optional_keys__)
+        spec = self._spec(session, deps, dict(options), starts=True)
         spec.input = dict(inputs or {})
         return spec
 
-    def resume_spec(
-        self,
-        session: str,
-        decisions: Answers | None = None,
-        deps: Any = None,
-        **options: Unpack[ResumeOptions],
-    ) -> GraphSpec:
-        spec = self._spec(check_session_name(session), deps, options, ResumeOptions.__optional_keys__)
-        spec.decisions = check_decisions(decisions)
+    def _spec(self, session: Any, deps: Any, options: dict[str, Any], *, starts: bool) -> RunSpec:
+        spec = self._common_spec(session, deps, options, ("model",))
+        spec.model = None if options.get("model") is None else resolve_model(options["model"])
         return spec
 
-    async def advance(self, spec: GraphSpec, emit: Emit = ignore) -> WorkflowResult:
-        inputs = await self._stored_inputs(spec) if spec.input is None else spec.input
+    async def _load_run(self, spec: RunSpec, session: str, records: Sequence[AnyRecord]) -> WorkflowRun:
+        inputs = spec.input
+        if inputs is None:
+            start = latest_start(records)
+            if not isinstance(start, GraphStarted):
+                raise SessionNotFound(
+                    f"There is no session {session!r} to resume. Check its name and store=."
+                )
+            inputs = Values(self._codec() if spec.store.durable else None).load_keys(start.input, "the input")
         layout = await in_thread(Layout, self, inputs)  # It may have toolkits to import.
         if layout.problems:
             raise self.error(layout.problems)
-        if spec.session is None and spec.store.durable:
-            spec = dataclasses.replace(spec, session=new_id())  # So that any error can name it.
         flow = PortFlow(layout)
         plan = Plan(
             kind="workflow",
@@ -255,21 +170,7 @@ class Workflow(Document):
             nodes={id: flow.node(id) for id in layout.nodes},
             codec=self._codec,
         )
-        try:
-            ending = await advance(
-                plan, flow, spec, emit if emit is ignore else partial(show_event, emit, flow)
-            )
-        except Exception as error:
-            id = next((id for failure, id in flow.failures if failure is error), None)
-            if id is None:
-                raise
-            if isinstance(error, FerruleError):
-                error.args = (f"Node {id!r} failed: {error.args[0] if error.args else ''}",)
-                raise
-            wrapped = FerruleError(f"Node {id!r} failed: {type(error).__name__}: {error}")
-            wrapped.session = spec.session
-            raise wrapped from error
-        return WorkflowResult(flow, ending)
+        return WorkflowRun(plan, flow, spec, session, records)
 
     def _codec(self) -> Codec:
         kinds = node_types()
@@ -278,30 +179,3 @@ class Workflow(Document):
         ]
         ports = [port for kind in used for port in (*kind.inputs.values(), *kind.outputs.values())]
         return Codec([AgentValue, ToolkitValue, *(port.annotation for port in ports)])
-
-    async def _stored_inputs(self, spec: GraphSpec) -> Update:
-        start = latest_start(await spec.store.read(spec.session or ""))
-        if not isinstance(start, GraphStarted) or start.kind != "workflow":
-            return {}  # The scheduler says what is wrong with this session.
-        if not spec.store.durable:
-            return start.input
-        codec = self._codec()
-        try:
-            return {key: codec.decode(value) for key, value in start.input.items()}
-        except ValueError as error:
-            raise StoreError(f"The session has an input that cannot be read: {error}.") from None
-
-    def _spec(self, session: str | None, deps: Any, options: Any, known: frozenset[str]) -> GraphSpec:
-        refuse_unknown("A workflow's run", options, known)
-        model = options.get("model")
-        return GraphSpec(
-            store=self.store,
-            session=None if session is None else check_session_name(session),
-            run_id=options.get("run_id"),
-            deps=deps,
-            model=None if model is None else resolve_model(model),
-        )
-
-    def _streamed(self, spec: GraphSpec) -> partial[Any]:
-        spec.stream = True
-        return partial(self.advance, spec)

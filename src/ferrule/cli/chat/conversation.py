@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from ferrule.agent import Agent
-from ferrule.agent.config import RunSpec
 from ferrule.cli import EXIT_FAILED, EXIT_LIMIT, EXIT_PAUSED, exit_code
 from ferrule.cli.chat.screen import ChatScreen
 from ferrule.cli.options import AgentFlags
@@ -19,6 +18,7 @@ from ferrule.journal.store import new_id
 from ferrule.messages import AIMessage, HumanMessage
 from ferrule.models.presets import PRESETS, resolve_model
 from ferrule.protocols import model_name
+from ferrule.run.spec import RunSpec
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.protected import redact
 from ferrule.runtime.secrets import hide_passwords

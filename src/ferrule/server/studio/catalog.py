@@ -9,6 +9,7 @@ import aiohttp
 from fastapi import APIRouter
 
 from ferrule.agent import Agent
+from ferrule.codecs.profiles import successor_of
 from ferrule.models.presets import PRESETS, Preset
 from ferrule.protocols import model_name
 from ferrule.runtime import net
@@ -18,7 +19,7 @@ from ferrule.toolkits import SkillTools
 from ferrule.workflow import Workflow, can_connect, example_files, node_types
 
 _ASK_SECONDS = 2
-_PRICE_LIST_NAMES = {"gemini": "google", "openai-responses": "openai"}
+_PRICE_LIST_NAMES = {"gemini": "google", "openai-responses": "openai", "bedrock": "aws", "vertex": "google"}
 
 router = APIRouter(prefix="/studio")
 
@@ -42,8 +43,10 @@ def catalog(studio: InStudio) -> dict[str, Any]:
 def _missing(preset: Preset) -> str:
     if preset.protocol == "local":
         return "" if find_spec("xllamacpp") else "the local extra"
+    if preset.protocol in ("bedrock", "vertex"):  # The cloud's own sign-in finds credentials in many places.
+        return ""
     # Another address may be a server of one's own, which needs no key.
-    is_own = preset.base_url and os.environ.get(preset.url_variable)
+    is_own = preset.base_url and preset.named_url
     return preset.key_variable if preset.needs_key and not (preset.has_key or is_own) else ""
 
 
@@ -64,8 +67,9 @@ async def suggest_models(provider: str) -> list[str]:
     if preset is None:
         return []
     if preset.needs_key or preset.protocol == "local":
-        return await in_thread(_known_models, _PRICE_LIST_NAMES.get(provider, provider))
-    return await _served_models(os.environ.get(preset.url_variable) or preset.base_url)
+        known = await in_thread(_known_models, _PRICE_LIST_NAMES.get(provider, provider))
+        return [id for id in known if successor_of(id) is None]
+    return await _served_models(preset.named_url or preset.base_url)
 
 
 def _known_models(provider: str) -> list[str]:

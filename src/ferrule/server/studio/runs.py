@@ -29,7 +29,7 @@ class CanvasRunner(LocalRunner):
     """A canvas need not be saved, so its run's first record keeps it, for resuming after a restart or a fork."""
 
     async def advance(self, job: Job, store: Store, emit: Emit) -> None:
-        if job.kind == "workflow" and job.origin is not None:
+        if isinstance(job.target, Workflow) and job.origin is not None:
             job.origin |= {"cwd": storable(os.getcwd()), "workflow": job.target.to_dict()}
         await super().advance(job, store, emit)
 

@@ -11,7 +11,7 @@ from ferrule.agent.output import OutputSchema
 from ferrule.agent.prompt import Ruleset, prompt_messages
 from ferrule.errors import ConfigError, suggest
 from ferrule.events import Notice, ignore
-from ferrule.graph.visit import Visit
+from ferrule.graph.scheduler import NodeAttempt
 from ferrule.journal.store import CHILD_MARK
 from ferrule.runtime.secrets import hide_passwords
 from ferrule.sessions import copy_session
@@ -118,7 +118,7 @@ def ruleset(
 
 @built_in("Agent", "Agents", check=_check, cautions=_cautions)
 async def agent_node(
-    visit: Visit,
+    attempt: NodeAttempt,
     agent: Annotated[
         Any, _reads(_read_agent, Any), PortOptions("An earlier agent, with its memory.", type="agent")
     ] = None,
@@ -163,7 +163,7 @@ async def agent_node(
     ] = None,
 ) -> AgentOutputs:
     """An agent with tools and rules. It answers its prompt, and can be passed on with its memory."""
-    run, earlier = visit.scheduler, agent or AgentValue()
+    run, earlier = attempt.run, agent or AgentValue()
     for port, text in (("base_url", base_url), ("api_key_env", api_key_env)):
         if problem := find_secret(port, text):  # One that came along an edge.
             raise ConfigError(f"{port}: {problem}")
@@ -175,54 +175,58 @@ async def agent_node(
         tools=(*earlier.tools, *added),
         rulesets=tuple(dict.fromkeys((*earlier.rulesets, *rulesets))),
     )
-    run.progress.dump_value(value, f"The agent of node {visit.task.node!r}")  # Before a model is paid for.
+    run.values.dump(value, f"The agent of node {attempt.step.name!r}")  # Before a model is paid for.
     if run.spec.model is None:
         value.model.check_key()
     if not prompt.strip():
         return {"output": CREATED, "agent": value}
 
-    built = await _build(value, visit, output_schema)
+    built = await _build(value, attempt, output_schema)
     keys = {key: item for part in additional_context if isinstance(part, dict) for key, item in part.items()}
     spec = built.start_spec(prompt, context=keys or None)
     if texts := [part for part in additional_context if isinstance(part, str)]:
-        spec.messages = prompt_messages(spec.messages or [], "\n\n".join(texts))
-    spec.stream = run.spec.stream if stream is None else stream
+        spec.input = prompt_messages(spec.input, "\n\n".join(texts))
+    spec.stream = stream
     if earlier.session:
-        await _fork(earlier, visit)
-    result = await visit.nest(built.advance, spec)
+        await _fork(earlier, attempt)
+    result = await built.advance(spec)
     output = result.content if result.output is None and output_schema is None else result.output
-    return {"output": output, "agent": replace(value, session=visit.session, run=visit.run_id)}
+    return {"output": output, "agent": replace(value, session=attempt.session(), run=_run_id(attempt))}
 
 
-async def _build(value: AgentValue, visit: Visit, output_schema: Any) -> Agent:
+def _run_id(attempt: NodeAttempt) -> str:
+    return attempt.run.fold.run.run if attempt.run.fold.run else ""
+
+
+async def _build(value: AgentValue, attempt: NodeAttempt, output_schema: Any) -> Agent:
     settings = value.base.settings if value.base else {"tools": [], "rulesets": ()}
-    if visit.scheduler.spec.model is not None:
-        settings["model"] = visit.scheduler.spec.model
+    if attempt.run.spec.model is not None:
+        settings["model"] = attempt.run.spec.model
     elif value.base is None or value.model != ModelChoice():
         settings["model"], reason = value.model.build()
-        if reason and visit.scheduler.emit is ignore:
+        if reason and attempt.run.emit is ignore:
             announce(reason)
         elif reason:
-            await visit.emit(Notice(reason))
+            await attempt.emit(Notice(reason))
     settings["rulesets"] = [*settings["rulesets"], *value.rulesets]
     settings["output_schema"] = settings.get("output_schema") if output_schema is None else output_schema
 
     def build() -> Agent:
         own = [tool.build() if isinstance(tool, ToolkitValue) else tool for tool in value.tools]
-        return Agent(**{**settings, "name": visit.task.node, "tools": [*settings["tools"], *own]})
+        return Agent(**{**settings, "name": attempt.step.name, "tools": [*settings["tools"], *own]})
 
-    agent: Agent = await visit.call(build, False)
+    agent: Agent = await attempt.call(build, False)
     return agent
 
 
-async def _fork(earlier: AgentValue, visit: Visit) -> None:
+async def _fork(earlier: AgentValue, attempt: NodeAttempt) -> None:
     """Give this node its own copy of the conversation, unless an earlier try has."""
-    store, source = visit.scheduler.spec.store, earlier.session
-    if earlier.run == visit.run_id:  # The workflow's session may have been forked under a new name.
-        source = visit.scheduler.journal.session + CHILD_MARK + source.rpartition(CHILD_MARK)[2]
+    store, source = attempt.run.spec.store, earlier.session
+    if earlier.run == _run_id(attempt):  # The workflow's session may have been forked under a new name.
+        source = attempt.run.session + CHILD_MARK + source.rpartition(CHILD_MARK)[2]
     elif not await store.read(source):
         raise ConfigError(
             "This agent's conversation was not kept. Give its workflow's run a session= and this store."
         )
-    if not await store.read(visit.session):
-        await copy_session(store, source, store, visit.session)
+    if not await store.read(attempt.session()):
+        await copy_session(store, source, store, attempt.session())

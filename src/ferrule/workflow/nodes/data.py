@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any
 
 from ferrule.errors import ConfigError, suggest
-from ferrule.graph.codec import to_json
+from ferrule.journal.codec import to_json
 from ferrule.text.safe import one_line
 from ferrule.workflow.ports import PortOptions
 from ferrule.workflow.registry import Check, built_in

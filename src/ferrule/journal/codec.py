@@ -21,6 +21,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from ferrule.errors import StoreError
 from ferrule.messages import AnyMessage, Media
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import storable
@@ -75,8 +76,17 @@ class Codec:
         self._classes: dict[str, Any] = {}
         self._names: dict[type, str] = {}
         self._seen: set[type] = set()
-        for annotation in (*_OURS, *annotations):
+        self._annotations = tuple(annotations)
+        for annotation in (*_OURS, *self._annotations):
             self._learn(annotation)
+
+    def with_result_of(self, function: Callable[..., Any]) -> "Codec":
+        """This codec, or a copy that also knows the classes in the function's return annotation."""
+        try:
+            result = get_type_hints(function)["return"]
+        except (KeyError, NameError, TypeError):
+            return self
+        return Codec([*self._annotations, result])
 
     def _learn(self, annotation: Any) -> None:
         for argument in get_args(annotation):
@@ -118,13 +128,15 @@ class Codec:
         if kind is str:
             if not value.isascii():
                 value.encode()  # Refuses a lone surrogate.
+            if redact(value) != value:
+                raise ValueError("it holds an API key, and keys are never stored. Pass the key in deps=")
             return value
         if value is None or kind is int or kind is bool or (kind is float and math.isfinite(value)):
             return value
         if kind is list:
             return [self._encode(item) for item in value]
         if kind is dict and "$" not in value and all(type(key) is str for key in value):
-            return {key: self._encode(item) for key, item in value.items()}
+            return {self._encode(key): self._encode(item) for key, item in value.items()}
         if kind in _KINDS:
             return {"$": _KINDS[kind], "v": self._encode(_BUILT_IN[_KINDS[kind]][1](value))}
         if kind in self._names:
@@ -151,6 +163,35 @@ class Codec:
             return _put_together(self._classes[name], value)
         except (TypeError, ValueError) as error:
             raise ValueError(f"the class {name} has changed ({error}). Restore it") from error
+
+
+class Values:
+    """A run's values on their way into the journal and out. A store in memory keeps the objects themselves."""
+
+    def __init__(self, codec: Codec | None) -> None:
+        self.codec = codec
+
+    def dump(self, value: Any, what: str) -> Any:
+        try:
+            return value if self.codec is None or value is msgspec.UNSET else self.codec.encode(value)
+        except ValueError as error:
+            raise StoreError(f"{what} cannot be stored: {error}.") from error
+
+    def load(self, stored: Any, what: str) -> Any:
+        try:
+            return stored if self.codec is None else self.codec.decode(stored)
+        except ValueError as error:
+            raise StoreError(f"The session has {what} that cannot be read: {error}.") from error
+
+    def dump_keys(self, values: dict[str, Any], source: str) -> dict[str, Any]:
+        if self.codec is None:
+            return values
+        return {key: self.dump(value, f"{key!r} from {source}") for key, value in values.items()}
+
+    def load_keys(self, stored: dict[str, Any], source: str) -> dict[str, Any]:
+        if self.codec is None:
+            return stored
+        return {key: self.load(value, f"a {key!r} from {source}") for key, value in stored.items()}
 
 
 def _is_model(kind: type) -> bool:

@@ -1,0 +1,85 @@
+"""The run of a state graph: its result, and LangGraph's ways of steering one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ferrule.errors import ConfigError, suggest
+from ferrule.graph.chunks import INTERRUPT_KEY
+from ferrule.graph.control import START
+from ferrule.graph.flow import StateFlow, Wiring
+from ferrule.graph.history import find_checkpoint
+from ferrule.graph.plan import Ending, Plan, Update
+from ferrule.graph.scheduler import Scheduler
+from ferrule.journal.graph_records import StateUpdated
+from ferrule.journal.records import AnyRecord, Rewound
+from ferrule.journal.step import Answer, Phase
+from ferrule.run.spec import RunSpec
+
+
+class GraphResult(dict[str, Any]):
+    """The state. While the run is paused, the key "__interrupt__" also holds `pending`."""
+
+    def __init__(self, values: Update, ending: Ending) -> None:
+        super().__init__(values)
+        self.status, self.pending, self.session, self.usage = ending
+        if self.pending:
+            self[INTERRUPT_KEY] = self.pending
+
+
+class GraphRun(Scheduler[GraphResult]):
+    flow: StateFlow
+
+    def __init__(
+        self, plan: Plan, wiring: Wiring, spec: RunSpec, session: str, records: Sequence[AnyRecord]
+    ) -> None:
+        to = find_checkpoint(records, spec.options.get("checkpoint"))
+        self._rewind = [Rewound(to)] if to < len(records) else []
+        flow = spec.options.get("flow") or StateFlow(wiring)
+        super().__init__(plan, flow, spec, session, [*records, *self._rewind])
+
+    def first_input(self) -> Update:
+        """A default is stored with the session's first input, since its factory may give another next time."""
+        return (
+            self.flow.wiring.schema.defaults() if self.progress.run is None else {}
+        ) | super().first_input()
+
+    def begin(self) -> Sequence[AnyRecord]:
+        records = [*self._rewind, *super().begin()]
+        if self.spec.options.get("goes_ahead"):
+            # Past the graph's own stops. An approval and an unknown outcome still need an answer.
+            for task in self.progress.steps.values():
+                node = self.plan.nodes[task.name]
+                is_stopped = task.phase is Phase.ASKING or (task.phase is Phase.NEW and self._rewind)
+                if (
+                    is_stopped
+                    and task.started_at is None
+                    and (node.stops or task.stops)
+                    and not node.approval
+                ):
+                    records.append(task.decide_record(task.question_id, Answer(True), self.spec.user))
+        return records
+
+    async def update(self, values: Update, as_node: str | None) -> None:
+        """Write as a node would, choose what runs next, and start nothing."""
+        for record in self.begin() if self.starts else self._rewind:
+            self.journal.stage(record)
+        tasks, schema = self.progress.steps.values(), self.flow.wiring.schema
+        if as_node is not None and as_node not in (*self.plan.nodes, START):
+            raise ConfigError(f"as_node={as_node!r} is no node. {suggest(as_node, self.plan.nodes)}")
+        has_begun = any(task.started_at is not None for task in tasks) or bool(tasks and self.flow.done)
+        stored = self.values.dump_keys(schema.read_update(values, "The update"), "update_state")
+        self.journal.stage(StateUpdated(stored, as_node, as_node is not None or not has_begun))
+        if self.flow.due(idle=not self.progress.steps):
+            await self.route()
+        for task in [*self.progress.steps.values()]:
+            await self.hold_back(task)
+        await self.journal.append(self.end_record("paused" if self.progress.steps else "completed"))
+
+    def result(self) -> GraphResult:
+        values, wiring = self.flow.values, self.flow.wiring
+        keys = [key for key in wiring.schema.keys | values if key in values]
+        return GraphResult(
+            {key: values[key] for key in keys if wiring.shown is None or key in wiring.shown}, self.ending()
+        )

@@ -1,0 +1,155 @@
+"""A run's life, the same for agents, graphs and workflows, here, on a server and on a worker.
+
+`advance` claims the session, has the run begin and drives it, writes its end, and reads the result from the records.
+`begin` and `read_result` are its first and last parts, for a process that leaves the driving to another.
+"""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ferrule.errors import FerruleError, StoreError, warn
+from ferrule.events import Emit
+from ferrule.journal.journal import Journal
+from ferrule.journal.records import AnyRecord, Resumed, Status
+from ferrule.journal.store import CHILD_MARK, new_id, records_of_run, status_of
+from ferrule.run.attempt import Paused, current, open_attempt
+from ferrule.run.ends import end_after, status_after
+from ferrule.run.run import Run
+from ferrule.run.spec import RunSpec, Suspended
+
+if TYPE_CHECKING:
+    from ferrule.run.runnable import Runnable
+
+R = TypeVar("R")
+
+
+async def advance(runnable: Runnable[Any, R], spec: RunSpec, emit: Emit) -> R:
+    """Start or resume a run, and take it to its answer, a pause or an error. Inside a step, it is that step's child."""
+    place, within = "", None
+    if parent := open_attempt():
+        place = parent.next_place()
+        within = parent.run.journal if spec.session is None else None
+        spec, emit = parent.adopt(spec, place), parent.sink(emit)
+    journal = await Journal.open(spec.store, spec.session or new_id(), within=within)
+    journal.emit = emit
+    token = current.set(None)  # Hooks and models are no steps, so what they start is on its own.
+    run, opened_at, began = None, -1, time.monotonic()
+    try:
+        records = [] if spec.session is None else await journal.read()
+        if parent is None:
+            spec.host.claimed(journal, records)
+        elif records and spec.run_id:  # A step that ran twice in one named session finds its first run again.
+            earlier = records_of_run(records, spec.run_id)
+            records = [*earlier] if status_of(earlier[-1]) == "completed" else records
+        opened_at = journal.position
+        run = await _open(runnable, spec, journal, records)
+        with parent.nest(run, place) if parent else nullcontext():
+            await _begin(run)
+            await run.drive()
+            run.save_data()
+            if run.fold.status != (status := _status(run)):
+                await journal.append(run.end_record(status))
+        return run.result()
+    except BaseException as error:
+        if opened_at >= 0:
+            await _stop(error, spec, journal, run, journal.sent > opened_at, began)
+        raise
+    finally:
+        try:
+            if run is not None:
+                await _tidy_up(run)
+        finally:
+            await journal.close()
+            current.reset(token)
+
+
+@asynccontextmanager
+async def begin(runnable: Runnable[Any, Any], spec: RunSpec) -> AsyncIterator[Run[Any]]:
+    """The run with its first records staged. They are written when the block ends, and a plain resume does the rest."""
+    async with await Journal.open(spec.store, spec.session or new_id()) as journal:
+        records = await journal.read()
+        spec.host.claimed(journal, records)
+        run = await _open(runnable, spec, journal, records)
+        run.is_submitting = True
+        await _begin(run)
+        if not journal.staged and status_of(records[-1]) == "rewound":
+            journal.stage(Resumed())
+        yield run
+        await journal.append()
+
+
+async def read_result(runnable: Runnable[Any, R], spec: RunSpec, records: Sequence[AnyRecord]) -> R:
+    """What the caller gets of the latest run in `records`, which has completed or paused. Nothing runs."""
+    return (await runnable.load_run(spec, spec.session or "", records)).result()
+
+
+async def _open(
+    runnable: Runnable[Any, R], spec: RunSpec, journal: Journal, records: list[AnyRecord]
+) -> Run[R]:
+    run = await runnable.load_run(spec, journal.session, records)
+    run.attach(journal)
+    return run
+
+
+async def _begin(run: Run[Any]) -> None:
+    """Staged only: if a hook refuses the run, nothing of the request is stored."""
+    await run.prepare()
+    for record in run.begin():
+        run.journal.stage(record)
+    if run.spec.state:
+        run.data.update(run.spec.state)
+        run.save_data()
+
+
+def _status(run: Run[Any]) -> Status:
+    return "paused" if run.fold.steps else "completed"
+
+
+async def _stop(
+    error: BaseException,
+    spec: RunSpec,
+    journal: Journal,
+    run: Run[Any] | None,
+    has_written: bool,
+    began: float,
+) -> None:
+    """Write how a run ended that raised, unless another process is to go on with it."""
+    host, status = spec.host, status_after(error)
+    if isinstance(error, Paused | GeneratorExit):
+        return
+    is_suspended = isinstance(error, Suspended) or (status == "cancelled" and host.is_suspending)
+    # A request that was refused before it did anything leaves the session as it was.
+    if not (has_written or status == "limited" or host.owes_end):
+        journal.unstage()
+        return
+    # The error at hand matters more, and a missing end only marks the session as unfinished.
+    with suppress(StoreError):
+        if is_suspended or host.will_retry(error):
+            await journal.append()
+        elif run is None or run.fold.status not in ("completed", status) or status == "limited":
+            await journal.append(end_after(error, time.monotonic() - began))
+    session = run.kept_session if run else journal.session
+    if isinstance(error, FerruleError):
+        error.session = session  # An outer run sets it again, and that is the one to resume.
+    elif session and status == "failed" and CHILD_MARK not in session and not is_suspended:
+        error.add_note(f"Resume session {session!r} to go on from there.")
+
+
+async def _tidy_up(run: Run[Any]) -> None:
+    """Once no later run will want them: what tools hold for the session, such as background jobs, and its records."""
+    is_over = (
+        run.fold.status == "completed" if run.is_nested else run.spec.session is None and not run.is_open
+    )
+    for cleanup in run.cleanups if is_over else ():
+        try:
+            if inspect.isawaitable(outcome := cleanup()):
+                await outcome
+        except Exception as failure:
+            warn("A clean-up failed", failure)
+    if run.kept_session is None:
+        await run.journal.delete(children=run.has_children)

@@ -1,0 +1,348 @@
+"""One try at a step: what the user's code may do in it, and how the runs that it starts become its children.
+
+That code may be on any thread, and a blocking call gives its child another event loop. So a child never waits for
+its parent's loop, which may be the very thing that is blocked.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import itertools
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import msgspec
+
+from ferrule.errors import ConfigError
+from ferrule.events import Emit, Event, Nested, ignore
+from ferrule.journal.codec import Values, to_json
+from ferrule.journal.fold import Fold, Spent
+from ferrule.journal.records import AnyRecord, ModelUsed, Pending
+from ferrule.journal.store import child_session
+from ferrule.run.decisions import as_decision
+from ferrule.run.spec import RunSpec
+from ferrule.text.safe import storable
+from ferrule.text.values import to_text
+from ferrule.usage import Usage
+
+if TYPE_CHECKING:
+    from ferrule.journal.step import Step
+    from ferrule.messages import AIMessage
+    from ferrule.protocols import Model, Request
+    from ferrule.run.run import Run
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+current: ContextVar[Attempt | None] = ContextVar("ferrule_attempt", default=None)
+_in_once: ContextVar[tuple[Attempt, int, Iterator[int]] | None] = ContextVar("ferrule_once", default=None)
+_NOTHING: Mapping[str, Any] = {}
+
+
+class Paused(BaseException):
+    """Leaves a step that has questions. It is no `Exception`, so that the step's own handlers let it pass."""
+
+
+class _Children:
+    """What a step's nested runs and own requests have come to. Most steps have none."""
+
+    def __init__(self) -> None:
+        self.numbers = itertools.count(1)
+        self.live: dict[Run[Any], Future[None]] = {}
+        self.spent = Spent()
+        self.counted: list[Usage] = []
+        self.excused: list[Usage] = []
+        """Used before a limit was hit, and so outside the fresh budget that came after it."""
+        self.requests: list[Usage] = []
+        self.last_event: Future[None] | None = None
+
+
+class Attempt:
+    """Make it before the step's start is written, and `perform` the step's code after."""
+
+    is_open = False
+    _children: _Children | None = None
+    _inputs = _onces = 0
+    last_child: Fold[Any] | None = None
+
+    def __init__(
+        self, run: Run[Any], step: Step, *, idempotent: bool, state: Mapping[str, Any] = _NOTHING
+    ) -> None:
+        self.run, self.step, self.is_idempotent = run, step, idempotent
+        self.state = state
+        """What a node was given. The journal holds it already, so a nested run refers to it."""
+        self.is_retry = step.is_retried
+        self.questions: list[Pending] = []
+
+    async def perform(self, work: Awaitable[T]) -> T:
+        """Raises `Paused` if anything inside asked a question, even where the code has swallowed that."""
+        self._loop, self.is_open = asyncio.get_running_loop(), True
+        self.run.attempts.add(self)
+        token, is_done = current.set(self), False
+        try:
+            try:
+                value = await work
+            except (Paused, Exception, BaseExceptionGroup):
+                if not self.questions:
+                    raise
+            if self._children is not None:
+                await self._gather(self._children)
+            if self.questions:
+                raise Paused
+            is_done = True
+            return value
+        finally:
+            self.is_open = False
+            self.run.attempts.discard(self)
+            if self._children is not None and self._children.requests:
+                self.run.journal.stage(ModelUsed(Usage.sum(self._children.requests)))
+                self._children.requests = []
+            if not is_done:
+                self.run.restore_data()
+            current.reset(token)
+
+    async def _gather(self, children: _Children) -> None:
+        """A pause waits for the runs beside the one that asked, so that none is left behind."""
+        while self.questions and children.live:
+            await asyncio.wait([asyncio.wrap_future(ended) for ended in [*children.live.values()]])
+        if children.last_event is not None:
+            await asyncio.wrap_future(children.last_event)
+
+    @property
+    def children(self) -> _Children:
+        if self._children is None:
+            self._children = _Children()
+        return self._children
+
+    @property
+    def usage(self) -> Usage | None:
+        """Of its nested runs, each from its start."""
+        parts = [*self._children.excused, *self._children.counted] if self._children else None
+        return Usage.sum(parts) if parts else None
+
+    @property
+    def excused(self) -> int:
+        return len(self._children.excused) if self._children else 0
+
+    def tokens_spent(self) -> int:
+        children = self._children
+        return children.spent.tokens + sum(run.tokens_spent() for run in [*children.live]) if children else 0
+
+    def cost_spent(self) -> float:
+        children = self._children
+        return children.spent.cost() + sum(run.cost_spent() for run in [*children.live]) if children else 0
+
+    def pause_record(self) -> AnyRecord:
+        return self.step.ask_record(self.questions, self.usage)
+
+    async def emit(self, event: Event) -> None:
+        if not self.is_open or self.run.emit is ignore:
+            return
+        nested = Nested(self.step.name, event)
+        if asyncio.get_running_loop() is self._loop:
+            await self.run.emit(nested)
+        else:
+            self.children.last_event = asyncio.run_coroutine_threadsafe(_emit(self.run, nested), self._loop)
+
+    def sink(self, own: Emit) -> Emit:
+        """Where a child's events go: to the code that started it, and to whoever watches the outer run."""
+        if self.run.emit is ignore or own is ignore:
+            return own if self.run.emit is ignore else self.emit
+
+        async def both(event: Event) -> None:
+            await self.emit(event)
+            await own(event)
+
+        return both
+
+    async def generate(self, model: Model, request: Request, emit: Emit) -> AIMessage:
+        """A request that the step's code makes by itself."""
+        self.run.check_budget()
+        request.stream = request.stream or bool(self.run.spec.stream)
+        with detached():  # A model that wraps another counts once.
+            reply = await self.run.in_time(model.generate(request, self.sink(emit)))
+        self.children.requests.append(reply.usage)
+        self.children.spent.add(reply.usage)
+        return reply
+
+    def next_place(self) -> str:
+        """Empty for the first child. Those of a `once` call count apart, as a later try may not start them."""
+        if (scope := _in_once.get()) and scope[0] is self:
+            return f"0.{scope[1]}.{next(scope[2])}"
+        number = next(self.children.numbers)
+        return "" if number == 1 else str(number)
+
+    def adopt(self, spec: RunSpec, place: str) -> RunSpec:
+        """`spec` as the child at this place.
+
+        Children are told apart by their order, so the next try at this step resumes each of them.
+        """
+        outer, step, prefix = self.run, self.step, self._prefix(place)
+        child = replace(spec, parent=self, host=outer.spec.host)
+        if spec.session is None:
+            child.store, child.session = outer.spec.store, self.session(place)
+            outer.has_children = True
+        if spec.input is not None and (spec.session is None or spec.run_id is None):
+            child.run_id = f"{step.key}.{place}" if place else step.key
+        child.deps = outer.spec.deps if spec.deps is None else spec.deps
+        child.user = outer.user if spec.user is None else spec.user
+        child.stream = outer.spec.stream if spec.stream is None else spec.stream
+        answers = {
+            id.removeprefix(prefix): as_decision(answer, outer.values)
+            for id, answer in step.inner_answers
+            if id.startswith(prefix)
+        }
+        given = spec.decisions
+
+        def decisions(pending: list[Pending]) -> Mapping[str, Any]:
+            passed_on = {question.id: answers[question.id] for question in pending if question.id in answers}
+            return passed_on or (given(pending) if callable(given) else given)
+
+        child.decisions = decisions
+        return child
+
+    def session(self, place: str = "") -> str:
+        return child_session(self.run.session, self.step.started_at or 0, place)
+
+    def _prefix(self, place: str) -> str:
+        return f"{self.step.id}/#{place}/" if place else f"{self.step.id}/"
+
+    @contextmanager
+    def nest(self, child: Run[Any], place: str) -> Iterator[None]:
+        """Around a child's work. It counts while it runs, and its pause becomes this step's."""
+        children, fold = self.children, child.fold
+        is_replayed = fold.status == "completed" and not child.starts
+        is_excused, prefix = is_replayed and self.run.fold.was_limited, self._prefix(place)
+        ended: Future[None] = Future()
+        children.live[child] = ended
+        ended.set_running_or_notify_cancel()
+        try:
+            yield
+            if fold.status == "completed":
+                self.run.take_data(child)
+                self.last_child = fold
+            else:
+                self.questions += [msgspec.structs.replace(q, id=prefix + q.id) for q in fold.pending]
+                raise Paused
+        finally:
+            parts, counted = fold.usage.parts, Usage.sum(() if is_excused else fold.spent.usages)
+            before = len(parts) - len(counted.parts) if fold.was_limited or is_excused else 0
+            if place.startswith("0.") and fold.status == "completed":  # No later try will report it.
+                children.requests += () if is_replayed else parts
+            else:
+                children.excused += parts[:before]
+                children.counted += parts[before:]
+            children.spent.add(counted)
+            del children.live[child]
+            ended.set_result(None)
+
+    def interrupt(self, value: Any) -> Any:
+        step, values = self.step, self.run.values
+        self._refuse_inside_once("interrupt")
+        self._inputs += 1
+        if self._inputs <= len(step.answers):
+            return values.load(step.answers[self._inputs - 1].value, "an answer")
+        if all(question.id != step.question_id for question in self.questions):
+            # A question is for people and pages, so plain JSON will do.
+            args = {"value": value if values.codec is None else to_json(value)}
+            self.questions.append(
+                Pending(step.question_id, step.name, args, "input", storable(to_text(value)))
+            )
+        raise Paused
+
+    def once(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        step, call, values = self.step, self._onces, self.run.values
+        self._refuse_inside_once("once")
+        self._onces += 1
+        scope = (self, call, itertools.count(1))
+        if values.codec is not None:
+            values = Values(values.codec.with_result_of(function))
+        if kept := (step.kept or {}).get(call):
+            value = values.load(kept.value, "a result of once()")
+            return asyncio.sleep(0, value) if kept.awaited else value
+
+        def record(value: Any, awaited: bool) -> AnyRecord:
+            return step.keep_record(call, values.dump(value, f"A result of once() in {step.name!r}"), awaited)
+
+        async def later(awaitable: Awaitable[Any]) -> Any:
+            with _setting(_in_once, scope):
+                value = await awaitable
+            await asyncio.wrap_future(self._store(record(value, True)))
+            return value
+
+        with _setting(_in_once, scope):
+            value = function(*args, **kwargs)
+        if inspect.isawaitable(value):
+            return later(value)
+        with suppress(RuntimeError):
+            if asyncio.get_running_loop() is self._loop:
+                self.run.journal.stage(record(value, False))  # Async code cannot wait here.
+                return value
+        self._store(record(value, False)).result()
+        return value
+
+    def _refuse_inside_once(self, name: str) -> None:
+        """A later try skips that function, and the calls after it would then get each other's results."""
+        if (scope := _in_once.get()) and scope[0] is self:
+            raise ConfigError(
+                f"{name}() cannot be called by a function that was given to once(). Move it out."
+            )
+
+    def _store(self, record: AnyRecord) -> Future[None]:
+        async def append() -> None:
+            if self.is_open:  # A plain function goes on after its run is cancelled.
+                await self.run.journal.append(record)
+
+        return asyncio.run_coroutine_threadsafe(append(), self._loop)
+
+
+async def _emit(run: Run[Any], event: Event) -> None:
+    await run.emit(event)
+
+
+def open_attempt() -> Attempt | None:
+    """The step in which the caller runs. A task that has outlived its step is in none."""
+    attempt = current.get()
+    return attempt if attempt is not None and attempt.is_open else None
+
+
+@contextmanager
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def detached() -> AbstractContextManager[None]:
+    """Runs that start in this `with` block are on their own, and no children of the tool or node around it."""
+    return _setting(current, None)
+
+
+def _attempt(name: str) -> Attempt:
+    if (attempt := open_attempt()) is None:
+        raise ConfigError(f"{name}() works only inside a tool or a node, while an agent or a graph runs it.")
+    return attempt
+
+
+def interrupt(value: Any = None) -> Any:
+    """Pause the run and show `value` to a person. Once it is resumed, this returns their answer.
+
+    The tool or node then runs again from its first line. Put what must not be repeated after this call, or in `once`.
+    """
+    return _attempt("interrupt").interrupt(value)
+
+
+def once(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Call `function` and store its result. When the tool or node runs again, return that result instead.
+
+    Calls are told apart by their order. For an async function, await the result.
+    """
+    result: T = _attempt("once").once(function, args, kwargs)
+    return result
