@@ -1,5 +1,6 @@
 """Replies that are paused, empty, unreadable or no replies at all, and the providers' own tools."""
 
+import dataclasses
 import itertools
 import json
 import threading
@@ -11,7 +12,7 @@ from click.testing import CliRunner
 from ferrule import Agent, tool
 from ferrule.cli import main
 from ferrule.errors import ConfigError, ContextOverflow, ModelError
-from ferrule.messages import AIMessage, ProviderCall, Source
+from ferrule.messages import AIMessage, Media, ProviderCall, Source, take_media
 from ferrule.models import Anthropic, Gemini, resolve_model
 from tests.models.test_protocols import answer, claude, claude_stream, gemini, response, said
 from tests.support.hosts import aws_frame, walk
@@ -305,6 +306,32 @@ def test_an_exception_inside_bedrocks_stream_is_read_like_a_status(host):
     assert texts(model.stream("Hi"), "text_delta") == ["Done"]
     with pytest.raises(ContextOverflow):
         list(model.stream("Hi"))
+
+
+def test_a_model_that_takes_no_tools_in_a_stream_is_asked_without_one(host):
+    server = host(Raw({"message": "This model doesn't support tool use in streaming mode."}, 400), "Done")
+    assert texts(resolve_model("bedrock:llama").bind_tools([stock]).stream("Hi"), "text_delta") == ["Done"]
+    assert [path.rpartition("/")[2] for path in server.paths] == ["converse-stream", "converse"]
+
+
+def test_a_window_that_fills_while_claude_thinks_is_an_overflow(host):
+    host(claude({"type": "thinking", "thinking": "Hm"}, stop="model_context_window_exceeded"))
+    with pytest.raises(ContextOverflow):
+        Anthropic().invoke("Hi")
+
+
+def test_media_is_found_inside_any_plain_value():
+    chart, scan = Media("image/png", b"a", name="chart.png"), Media("application/pdf", b"b")
+    report = dataclasses.make_dataclass("Report", ["pages"])([scan])
+    labelled = {
+        "chart": "[attachment 1: chart.png]",
+        "total": 3,
+        "report": {"pages": ["[attachment 2: application/pdf]"]},
+    }
+    assert take_media({"chart": chart, "total": 3, "report": report}) == (labelled, (chart, scan))
+    plain = {"rows": [(1, "a")]}
+    plain["rows"].append(plain)
+    assert take_media(plain)[0] is plain
 
 
 def able_model(body):

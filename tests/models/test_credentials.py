@@ -34,6 +34,7 @@ def test_a_providers_key_goes_to_no_other_address(serve, monkeypatch, name):
     ("build", "variable"),
     [
         (lambda: OpenAIChat("m", "https://api.openai.com/v1/"), "OPENAI_API_KEY"),
+        (lambda: OpenAIChat("m", "https://eu.api.openai.com/v1"), "OPENAI_API_KEY"),
         (lambda: OpenAIChat("m", "https://api.groq.com/openai/v1"), "GROQ_API_KEY"),
         (lambda: Anthropic("claude-sonnet-5", "https://api.deepseek.com/anthropic"), "DEEPSEEK_API_KEY"),
         (lambda: AzureOpenAI("m", "https://other.openai.azure.com"), "AZURE_OPENAI_API_KEY"),

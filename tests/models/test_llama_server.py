@@ -1,14 +1,17 @@
 """The HTTP client against a real llama.cpp server."""
 
 import http.client
+import json
 import shutil
 import socket
 import subprocess
 import time
 
 import pytest
+from click.testing import CliRunner
 
 from ferrule import Agent, tool
+from ferrule.cli import main
 from ferrule.errors import ContextOverflow
 from ferrule.models import OpenAIChat
 
@@ -54,12 +57,13 @@ def is_ready(port):
 
 
 @pytest.fixture
-def base_url(tmp_path):
+def base_url(tmp_path, request):
     from ferrule.models.local.weights import gguf_path
 
+    weights = gguf_path(getattr(request, "param", None))
     template, log = tmp_path / "tools.jinja", tmp_path / "server.log"
     template.write_text(TEMPLATE)
-    command = ["llama-server", "-m", gguf_path(), "--jinja", "--chat-template-file", template]
+    command = ["llama-server", "-m", weights, "--jinja", "--chat-template-file", template]
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -103,3 +107,16 @@ def test_a_tool_call_through_llama_server(base_url):
     assert events.result.usage.input_tokens > 100
     with pytest.raises(ContextOverflow):
         model.invoke("word " * 2000)
+
+
+@pytest.mark.parametrize("base_url", ["HuggingFaceTB/SmolLM2-135M-Instruct"], indirect=True)
+def test_the_check_passes_against_llama_server(base_url):
+    words = ["models", "check", "llamacpp:any", "--base-url", base_url, "--max-tokens", "40", "--json"]
+    done = CliRunner().invoke(main, words)
+    outcomes = {one["name"]: one["outcome"] for one in json.loads(done.stdout)["checks"]}
+    assert (done.exit_code, outcomes["image"], outcomes["stream"], outcomes["schema"]) == (
+        0,
+        "unable",
+        "ok",
+        "ok",
+    )

@@ -116,6 +116,8 @@ class AnthropicReader(Reader):
     def reply(self) -> AIMessage:
         if self._reason == "schema_enforcement_failed":
             raise Failure("the reply did not fit the schema that it was held to", retryable=True)
+        if self._reason == "model_context_window_exceeded" and not self.text:
+            raise Failure(f"the window was full before the answer began ({self._reason})")
         for (index, field), pieces in self._pieces_of.items():
             self._blocks[index][field] = "".join(pieces)
         slots: list[Json] = []

@@ -155,6 +155,10 @@ class Codec(ABC):
         request.memo[self] = {id(entry[0]): entry for entry in encoded}
         return encoded
 
+    def has_new_files(self, request: Request) -> bool:
+        """Whether there are files in the messages that the run has added since the last request."""
+        return any(map(files_of, request.messages[len(request.memo.get(self, ())) :]))
+
     def _with_fit_files(self, message: AnyMessage, request: Request) -> AnyMessage:
         if not files_of(message):
             return message

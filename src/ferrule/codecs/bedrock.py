@@ -114,6 +114,8 @@ class BedrockReader(Reader):
     def _end(self, reason: str) -> None:
         if reason.startswith("malformed"):
             raise Failure(f"the reply was broken off ({reason})", retryable=True)
+        if reason == "model_context_window_exceeded" and not self.text:
+            raise Failure(f"the window was full before the answer began ({reason})")
         self.stop = _FINISHES.get(reason, "stop")
 
     def reply(self) -> AIMessage:

@@ -14,7 +14,7 @@ _OVERFLOW = "|".join(
     (
         r"context_length_exceeded|exceeds the context window|input tokens exceed",  # OpenAI, Azure
         r"maximum context (length|limit)|context length exceeded",  # OpenRouter, vLLM, DeepSeek, Mistral
-        r"prompt (is )?too long|request_too_large|exceed context limit",  # Anthropic
+        r"prompt (is )?too long|request_too_large|exceed context limit|context_window_exceeded",  # Anthropic
         r"exceeds the maximum number of tokens|request payload size exceeds",  # Gemini, Vertex
         r"input (is )?too long|too many (total text bytes|input tokens)",  # Bedrock
         r"reduce the length of the messages",  # Groq, Cerebras

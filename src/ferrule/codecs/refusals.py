@@ -47,6 +47,7 @@ _WORDS = {
     "cache": r"cache_control|cachepoint|prompt caching",
     "temperature": rf"^(?=.*temperature)(?=.*({_UNSUPPORTED}|deprecated|may only be|only 1 is|unknown))",
     "forced_calls": r"tool_?choice|forces tool use|forced (tool|function)",
+    "streaming": r"tool use in streaming mode",
     "result_status": r"toolresult\.status|the status field",
     "large_images": r"many-image requests",
     "images": (

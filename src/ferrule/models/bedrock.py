@@ -74,6 +74,7 @@ class Bedrock(HostedModel):
         return f"https://bedrock-runtime.{self._region()}.amazonaws.com"
 
     def _url(self, base: SplitResult, codec: Codec, *, stream: bool) -> SplitResult:
+        stream = stream and "streaming" not in codec.refused  # Some models take tools only without.
         return under(base, f"/model/{quote(self.id, safe='')}/converse{'-stream' * stream}")
 
     async def _sign(self, key: Key, url: str, body: bytes) -> dict[str, str]:

@@ -25,7 +25,7 @@ from ferrule.codecs.failures import Failure
 from ferrule.codecs.profiles import input_window, profile_of
 from ferrule.codecs.quirks import Quirks
 from ferrule.codecs.reader import Pause, join_replies
-from ferrule.codecs.refusals import Refused, files_of, remedies
+from ferrule.codecs.refusals import Refused, remedies
 from ferrule.codecs.wire import Json
 from ferrule.errors import ConfigError, ModelError, suggest
 from ferrule.events import Emit, Notice
@@ -97,6 +97,7 @@ class HostedModel(ChatModel):
         self._settings = settings
         self._endpoint: Endpoint | None = None
         self._latest: tuple[tuple[str, Refused], Codec] | None = None
+        self._urls: dict[tuple[Codec, bool], str] = {}
         self._shown: set[str] = set()
         self.least_window = min(settings.get("context_window") or 8192, 8192)
         """No listed window is smaller, so a short history need not wait for the list to load."""
@@ -243,8 +244,10 @@ class HostedModel(ChatModel):
         raise ModelError(f"{self._label} had not finished after {MAX_PAUSES} pauses. Ask for less at once.")
 
     async def _encode(self, endpoint: Endpoint, codec: Codec, request: Request, fields: Json | None) -> _Wire:
-        url = self._url(endpoint.base, codec, stream=request.stream).geturl()
-        if any(map(files_of, request.messages)):  # Scaling an image down can take seconds.
+        if (url := self._urls.get((codec, request.stream))) is None:
+            url = self._url(endpoint.base, codec, stream=request.stream).geturl()
+            self._urls = {(codec, request.stream): url}
+        if codec.has_new_files(request):  # Scaling an image down can take seconds.
             return _Wire(codec, url, await asyncio.to_thread(codec.encode, request, fields))
         return _Wire(codec, url, codec.encode(request, fields))
 

@@ -39,6 +39,8 @@ class Preset(NamedTuple):
     def named_url(self) -> str:
         """The address that the environment gives this provider, if it gives one."""
         url = os.environ.get(self.url_variable, "").strip()
+        if not url and self.name == "bedrock":
+            return os.environ.get("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "").strip()
         return _ollama_host() if not url and self.name == "ollama" else url
 
     @property
@@ -121,6 +123,8 @@ def preset_at(host: str) -> Preset | None:
         return PRESETS["bedrock"]
     if re.fullmatch(r"([a-z0-9-]+-)?aiplatform(\.[a-z]+\.rep)?\.googleapis\.com", host):
         return PRESETS["vertex"]
+    if host.endswith(".api.openai.com"):  # Its regions.
+        return PRESETS["openai"]
     if host == "ollama.com":
         return PRESETS["ollama"]
     return next((row for row in PRESETS.values() if f"{row.base_url}/".startswith(f"https://{host}/")), None)
