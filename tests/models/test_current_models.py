@@ -210,6 +210,22 @@ def test_which_of_openais_protocols_is_used(host, build, urls):
     assert server.urls == urls
 
 
+def test_a_gateway_without_responses_shows_the_first_refusal(serve):
+    provider = serve(error(400, "To use function tools, use /v1/responses."), error(404, "Not Found"))
+    with pytest.raises(ModelError, match="To use function tools"):
+        Agent(provider.model(), tools=[stock]).run("Hi")
+
+
+@pytest.mark.parametrize(
+    "words", ["Invalid image input", "The model does not support image format tiff", "Bad request"]
+)
+def test_a_complaint_about_one_image_does_not_blind_the_model(serve, words):
+    provider = serve(error(400, words), "Done", "Done")
+    for colour in ("red", "blue"):
+        provider.model().invoke(HumanMessage("See", (picture(colour=colour),)))
+    assert list(map(images_in, provider.requests)) == [1, 0, 1]
+
+
 def test_a_session_from_chat_completions_goes_on_through_responses(host):
     server = host(call("stock", sku="K7"), "Done", call("stock", sku="M2"), "Again")
     agent = Agent(OpenAIChat("gpt-5.4"), tools=[stock])

@@ -50,11 +50,16 @@ _WORDS = {
     "streaming": r"tool use in streaming mode",
     "result_status": r"toolresult\.status|the status field",
     "large_images": r"many-image requests",
+    # These two hold for every later session, so they must not match a complaint about one file.
     "images": (
-        r"unknown variant .image|content must be a string|not a multimodal model|image input"
-        r"|not support (\w+ )?(image|vision|multi-?modal)|n't support the image|image_url is only supported"
+        r"unknown variant .image|content must be a string|not a multimodal model|image_url is only supported"
+        r"|(support|required for) image input|image inputs? (is|are) not supported|n't support the image content"
+        r"|not support (image|vision|multi-?modal)s?\b(?! (format|type|url|size))"
     ),
-    "pdfs": r"unknown variant .file|(not|n't) support (\w+ )?(pdf|document|file)|file (content|input)s?.* not supp",
+    "pdfs": (
+        r"unknown variant .file|file (content|input)s?( types)? (is|are) not supported"
+        r"|(not|n't) support (pdf|document|file)s?\b(?! (format|type|url|size))"
+    ),
 }
 _PROTOCOLS = {
     "responses": r"not supported with the responses api",

@@ -44,7 +44,9 @@ def _about_key(endpoint: Endpoint, key: Key) -> str:
 
 
 def _about_model(model_id: str, endpoint: Endpoint) -> str:
-    if successor := successor_of(model_id):
-        return f"{model_id} has been retired, or soon will be. Use a current model, such as {successor}."
     pull = f" (`ollama pull {model_id}` fetches it)" if endpoint.own.name == "ollama" else ""
-    return f"Check the model's id{pull} and the base URL, {endpoint.shown}."
+    check = f"Check the model's id{pull} and the base URL, {endpoint.shown}."
+    if successor := successor_of(model_id):
+        retired = f"{model_id} has been retired, or soon will be. Use a current model, such as {successor}."
+        return retired if endpoint.is_known else f"{check} Also, {retired}"
+    return check

@@ -287,6 +287,8 @@ class HostedModel(ChatModel):
                 if adapted := await self._adapt(endpoint, codec, request, fields, failure, tried):
                     wire, refusals = adapted, tried
                     continue
+            if refusals and failure.status in (404, 405):  # The host lacks the protocol that it pointed to.
+                failure = list(refusals.values())[-1]
             backoff = min(FIRST_WAIT_SECONDS * 2 ** min(retries, 4), 8) * random.uniform(0.75, 1)
             wait = backoff if failure.wait is None else failure.wait
             if not (
