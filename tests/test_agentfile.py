@@ -71,8 +71,14 @@ store: ./sessions.db
 
 
 def test_every_key_is_optional(load):
-    assert (load("").name, load("tools:\nmodel:\n").tools) == ("helper", [])
+    assert (load("version: 1").name, load("name: n\ntools:\nmodel:\n").tools) == ("helper", [])
     assert load(json.dumps({"name": "n"}, indent="\t"), "a.json").name == "n"
+
+
+@pytest.mark.parametrize("text", ["", "\ufeff\n", "# To do\n---\n", "{}", "tools:\nmodel:\n"])
+def test_an_empty_file_is_no_agent(load, text):
+    with pytest.raises(ConfigError, match=r"helper\.yaml is empty"):
+        load(text)
 
 
 def test_paths_start_at_the_file(load, tmp_path):

@@ -299,3 +299,20 @@ def test_merged_cells_links_and_hidden_rows_read_as_the_sheet_shows_them(run, tm
         ["https://example.com", "e"],
     ]
     assert "Hidden rows are left out: 2" in notes[-1]
+
+
+def test_a_folder_gives_a_row_for_each_document_and_an_unreadable_one_fails(tmp_path):
+    (tmp_path / "sub").mkdir()
+    files = {"b.txt": "둘".encode("utf-16"), "sub/a.html": b"<p>Some <b>text</b></p>", ".env": b"KEY=1"}
+    files |= {"empty.md": b"", "photo.bin": bytes(range(256)), "key.pem": b"-----BEGIN RSA PRIVATE KEY-----"}
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    (tmp_path / "link.txt").symlink_to(tmp_path / ".env")
+    model = ScriptedModel(lambda request: request.messages[-1].content)
+    for _ in range(2):  # The second time, its own output lies in the folder.
+        run_batch(Agent(model), tmp_path, prompt="{{name}}: {{text}}", out=tmp_path / "out.jsonl")
+    found = {one.input["path"]: one.content or one.error for one in read_results(tmp_path / "out.jsonl")}
+    assert list(found) == ["b.txt", "empty.md", "key.pem", "photo.bin", "sub/a.html"]
+    assert (found["b.txt"], found["sub/a.html"]) == ("b.txt: 둘", "a.html: Some **text**")
+    assert "empty" in found["empty.md"] and "private key" in found["key.pem"]
+    assert "neither text" in found["photo.bin"] and len(model.requests) == 2

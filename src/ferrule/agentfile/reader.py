@@ -33,6 +33,8 @@ _EMBEDDED_SETTINGS = {"context_window": int, "temperature": float, "max_tokens":
 def read_agent(path: str, overrides: Mapping[str, Any]) -> Agent:
     file = read_datafile(path)
     root = Node(file, (), file.value)
+    if not root.table():
+        raise ConfigError(f"{path} is empty. Give the agent a setting at least, such as `instructions:`.")
     _check_version(root.table().get("version"))
     for key, node in root.table().items():
         if key in ("model", "tools", "mcpServers", "store", "api_key"):
@@ -50,6 +52,13 @@ def read_agent(path: str, overrides: Mapping[str, Any]) -> Agent:
         with nodes["approval"].blamed():
             read_policy(settings["approval"], None if tools.late else tools.by_name)
     return Agent(**settings)
+
+
+def read_setting(key: str, node: Node) -> Any:
+    """The argument of `Agent` of this name, for another kind of file that has the same key."""
+    if key in ("model", "tools"):
+        refuse_secrets(node)
+    return _READERS[key](node)
 
 
 def _check_version(node: Node | None) -> None:

@@ -22,8 +22,7 @@ class Stopped(FerruleError):
 
 
 class Gate(Hook):
-    def __init__(self, output: Output, options: BatchOptions, pace: Pace, *, budget_is_new: bool) -> None:
-        self._budget_is_new = budget_is_new
+    def __init__(self, output: Output, options: BatchOptions, pace: Pace) -> None:
         self.waited: Counter[str] = Counter()
         """Microseconds by session. Waiting for a turn is no part of a row's own time."""
         self.output, self.pace = output, pace
@@ -43,7 +42,7 @@ class Gate(Hook):
         self._check()
 
     def _check(self) -> None:
-        spent = self.output.spent_now if self._budget_is_new else self.output.state
+        spent = self.output.spending or self.output.state
         tokens, cost = self._max_tokens, self._max_cost
         if tokens and spent.tokens >= tokens:
             used = f"The batch used {spent.tokens:,} tokens of a budget of {tokens:,}."

@@ -49,7 +49,7 @@ async def run_job(
     if not (isinstance(agent, Agent) and isinstance(prompt, str) and isinstance(out, str | os.PathLike)):
         raise ConfigError("Call it as run_batch(Agent(...), rows, prompt='{{text}}', out='results.jsonl').")
     check_options(options)
-    output = Output(os.fspath(out))
+    output = Output(os.fspath(out), setup.spending)
     requests = Requests(prompt, options, setup.state_for)
     job = fingerprint(agent, [prompt, requests.columns] if requests.columns else prompt, setup.code)
     plan = Plan(output, requests, job, options, setup)
@@ -60,7 +60,7 @@ async def run_job(
 
     def prepare() -> None:
         _refuse_own_output(rows, output.path)
-        table = as_rows(rows, requests.template.names, options)
+        table = as_rows(rows, requests.template.names, options, output.path)
         output.claim()
         plan.read(table)
         output.begin(plan.amended)
@@ -94,10 +94,14 @@ def _refuse_own_output(rows: Rows, out: str) -> None:
         raise ConfigError(f"{path} is both the input and the output. Choose another output.")
 
 
-def as_rows(rows: Rows, wanted: Collection[str], options: BatchOptions) -> Iterable[Any]:
+def as_rows(rows: Rows, wanted: Collection[str], options: BatchOptions, output: str = "") -> Iterable[Any]:
     """`wanted` are names that a table's header is likely to hold."""
     if isinstance(rows, str | os.PathLike):
         path, note = os.path.expanduser(rows), options.get("on_note") or (lambda text: None)
+        if os.path.isdir(path):
+            from ferrule.batch.reading.folders import folder_rows
+
+            return folder_rows(path, output, note)
         return Table(path, wanted, options.get("sheet"), note, odd_rows=options.get("odd_rows"))
     if hasattr(rows, "iterrows"):
         raise ConfigError("Give a data frame's rows as dicts: frame.to_dict('records').")

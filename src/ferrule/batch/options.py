@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
+from ferrule.batch.output import State
 from ferrule.batch.results import Outcome
 from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.journal.records import Pending
@@ -41,9 +42,6 @@ class Progress:
     """The fingerprint of the answers that stand."""
     outdated: int = 0
     """Rows beyond the limit that still have an answer from before a change. They count as remaining."""
-    new_tokens: int = 0
-    new_cost: float | None = 0.0
-    """Both are what this command spent."""
     completed_tokens: int = 0
     completed_cost: float | None = 0.0
     """Both are for the answers that stand."""
@@ -112,8 +110,10 @@ class Setup:
     """A row's `context.state`. It is part of the row's request."""
     decide: Callable[[Pending, Mapping[str, Any]], Any] | None = None
     """Answers a question of a run, given that state. None leaves the row paused."""
-    budget_is_new: bool = False
-    """The budget counts only what this command spends."""
+    spending: State | None = None
+    """Shared by jobs that have one budget, which then counts only what is added to this."""
+    worker_name: str | None = None
+    """What workers call the agent, if that is not its own name."""
     columns_may_lack: bool = False
     """The columns of the history, the user and the deps need not be there."""
 

@@ -85,14 +85,13 @@ def _is_as_written(out: str) -> bool:
 
 
 class Output:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, spending: State | None) -> None:
         if path == "-" or path.lower().endswith((".xls", ".xlsm", ".ods", ".parquet", ".gz")):
             raise ConfigError(f"A batch cannot write to {path}. Name a .jsonl, .xlsx or .csv file.")
         self.path = real_path(path)
         self.folder = work_folder(self.path)
         self.state = State()
-        self.spent_now = State()
-        """By this command."""
+        self.spending = spending
         self.index: Index
         self._files = contextlib.ExitStack()
         self._guard = threading.Lock()
@@ -188,7 +187,8 @@ class Output:
         cost = usage.cost  # Outside the lock, as the price list may have to load.
         with self._unless_closed():
             self.state.add(usage.total_tokens, cost)
-            self.spent_now.add(usage.total_tokens, cost)
+            if self.spending is not None:
+                self.spending.add(usage.total_tokens, cost)
             self._save_state()
 
     def _save_state(self) -> None:

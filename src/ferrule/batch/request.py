@@ -42,6 +42,8 @@ class Requests:
         self.columns = {name: str(column) for name in _COLUMN_OPTIONS if (column := options.get(name))}
 
     def of(self, row: Row) -> RowRequest:
+        if "text" not in row and row.keys() >= {"path", "unread"}:  # A folder's file that gave no text.
+            raise ConfigError(row["unread"])
         history, user, deps = (cell(row, self.columns.get(name)) for name in _COLUMN_OPTIONS)
         state = self._state_for(row) if self._state_for else {}
         return RowRequest(self.template.fill(row), from_json(history), user, from_json(deps), state)

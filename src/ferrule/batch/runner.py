@@ -6,7 +6,7 @@ import itertools
 import random
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -20,6 +20,7 @@ from ferrule.batch.gate import Gate, Meter, Stopped
 from ferrule.batch.options import Progress, count_row
 from ferrule.batch.pace import Pace
 from ferrule.batch.plan import Plan
+from ferrule.batch.request import RowRequest
 from ferrule.batch.results import Outcome, judged
 from ferrule.batch.trace import calls_of, seconds_of
 from ferrule.errors import ConfigError, ContextOverflow, FerruleError, ModelError, StoreError
@@ -37,6 +38,7 @@ DEFAULT_CONCURRENCY = 8
 MAX_FAILURES_IN_A_ROW = 20
 RATE_LIMIT_WAITS = (0.5, 1, 2, 4, 8, 15, 30, 60, 60, 60, 60)
 WORKER_ATTEMPTS = 5
+MAX_PAUSES = 200
 
 
 class Runner:
@@ -47,9 +49,11 @@ class Runner:
         # The embedded model answers one request at a time, so more rows would only wait there.
         usual = 1 if isinstance(agent.model, Local) and not address else DEFAULT_CONCURRENCY
         self._pace = Pace(plan.options.get("concurrency") or usual, plan.options.get("rate"))
-        self._gate = Gate(plan.output, plan.options, self._pace, budget_is_new=plan.setup.budget_is_new)
+        self._gate = Gate(plan.output, plan.options, self._pace)
         if address:
-            self._advance = _on_workers(agent, address, plan.options.get("task_queue"))
+            self._advance = _on_workers(
+                agent, address, plan.options.get("task_queue"), plan.setup.worker_name
+            )
         else:
             self._advance = agent.replace(hooks=[*agent.settings["hooks"], self._gate]).advance
         self._failures_in_a_row = 0
@@ -89,8 +93,7 @@ class Runner:
         first, rest = split_job(job)
         return f"batch-{state.id}-{number}-{digest([first if rest == state.settings else job, sorted(row.items())])}"
 
-    async def _spec(self, row: dict[str, Any], session: str) -> RunSpec:
-        request = self._plan.requests.of(row)
+    async def _spec(self, request: RowRequest, session: str) -> RunSpec:
         given: dict[str, Any] = {"user": request.user, "state": request.state or None}
         deps = await self._plan.requests.deps(request, self._agent)
         options = {name: value for name, value in given.items() if value is not None}
@@ -102,14 +105,15 @@ class Runner:
         session = session or self._new_session(number, row)
         blank = Outcome(number, row, None, None, None, "failed", session=session, job=self._plan.job)
         try:
-            spec = await self._spec(row, session)
+            request = self._plan.requests.of(row)
+            spec = await self._spec(request, session)
         except ConfigError as error:
             return await self._record(replace(blank, error=storable(str(error)), session=None), NO_USAGE)
         completed_before = self._progress.completed
         for tries in itertools.count():
             async with self._pace.slot():
                 try:
-                    result = await self._attempt(spec)
+                    result = await self._attempt(spec, request.state)
                 except Exception as error:
                     limited = isinstance(error, ModelError) and error.status == 429 and error.retryable
                     if not limited or tries == len(RATE_LIMIT_WAITS):
@@ -124,7 +128,7 @@ class Runner:
             await self._gate.pause(RATE_LIMIT_WAITS[tries] * random.uniform(0.75, 1))
         return None
 
-    async def _attempt(self, spec: RunSpec) -> RunResult:
+    async def _attempt(self, spec: RunSpec, state: Mapping[str, Any]) -> RunResult:
         if self._gate.stopped_by is not None:
             raise Stopped
         if self._options.get("temporal"):
@@ -135,10 +139,25 @@ class Runner:
             if self._options.get("retry_failed") and not meter.replied and _is_no_answer(result):
                 await self._take_back_answer(spec.session or "")
                 result = await self._advance(spec, meter)
+            result = await self._decided(spec, state, result, meter)
         except ModelError as error:
             if error.status == 429:
                 self._pace.slow_down(meter.sent)
             raise
+        return result
+
+    async def _decided(
+        self, spec: RunSpec, state: Mapping[str, Any], result: RunResult, meter: Meter
+    ) -> RunResult:
+        """Goes on for as long as the job can answer the run's questions by itself."""
+        decide = self._plan.setup.decide
+        for _ in range(MAX_PAUSES):
+            answers = {question.id: decide(question, state) for question in result.pending} if decide else {}
+            if not answers or None in answers.values():
+                break
+            result = await self._advance(
+                self._agent.resume_spec(spec.session or "", answers, spec.deps), meter
+            )
         return result
 
     async def _take_back_answer(self, session: str) -> None:
@@ -201,8 +220,6 @@ class Runner:
             self._progress,
             tokens=self._output.state.tokens,
             cost=self._output.state.cost,
-            new_tokens=self._output.spent_now.tokens,
-            new_cost=self._output.spent_now.cost,
             seconds=time.monotonic() - self._began,
             concurrency=self._pace.concurrency,
         )
@@ -212,14 +229,14 @@ class Runner:
 
 
 def _on_workers(
-    agent: Agent, address: str, queue: str | None
+    agent: Agent, address: str, queue: str | None, name: str | None
 ) -> Callable[[RunSpec, Emit], Awaitable[RunResult]]:
     from ferrule.worker import Remote
     from ferrule.worker.link import TASK_QUEUE
     from ferrule.worker.targets import shared
 
     shared(agent.store)
-    return Remote(agent, address, task_queue=queue or TASK_QUEUE, attempts=WORKER_ATTEMPTS).advance
+    return Remote(agent, address, task_queue=queue or TASK_QUEUE, name=name, attempts=WORKER_ATTEMPTS).advance
 
 
 def _is_no_answer(result: RunResult) -> bool:
