@@ -369,6 +369,10 @@ def test_checking_tells_an_unable_model_from_a_failed_request(host):
     done = check("deepseek:deepseek-v4-flash")
     assert (done.exit_code, done.stdout.count(" ok "), done.stdout.count(" unable ")) == (0, 6, 1)
     assert "takes no images" in done.stdout
+    host(lambda body: "" if "tools" in body else able_model(body))
+    done = check("groq:m")
+    assert (done.exit_code, done.stdout.count("It said nothing")) == (0, 3)
+    assert "130 tokens in" in done.stdout
     server = host(error(401, "Wrong key made-up-key-of-GROQ_API_KEY"))
     done = check("groq:m")
     assert (done.exit_code, len(server.requests)) == (1, 1)

@@ -63,7 +63,7 @@ TEMPLATE """{{- if or .System .Tools }}<|im_start|>system
 {{ .System }}{{ if .Tools }}
 You can call these functions:
 <tools>
-{{ range .Tools }}{{ . }}
+{{ range .Tools }}{{ json . }}
 {{ end }}</tools>
 To call one, reply with:
 <tool_call>

@@ -12,6 +12,7 @@ import msgspec
 from ferrule.errors import ConfigError, ModelError
 from ferrule.events import Event, Notice, TextDelta
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Media, SystemMessage, ToolMessage
+from ferrule.models.hosted import EmptyReplies
 from ferrule.protocols import Model, Request
 from ferrule.text.safe import one_line
 from ferrule.tools import tool
@@ -64,6 +65,8 @@ class _Check:
                     f"It made {calls} call{'s' * (calls != 1)}" if calls else f"It said: {self.reply.content}"
                 )
                 finding.outcome, finding.detail = "unable", one_line(said, 80)
+        except EmptyReplies as empty:
+            finding.outcome, finding.detail, finding.usage = "unable", "It said nothing", empty.usage
         except (ModelError, ConfigError) as error:
             finding.outcome, finding.detail = "failed", str(error)
         finding.seconds = round(time.monotonic() - began, 2)

@@ -37,7 +37,7 @@ from ferrule.models.presets import PRESETS
 from ferrule.models.settings import Settings, check_setting
 from ferrule.protocols import Request
 from ferrule.runtime.protected import protect_key
-from ferrule.usage import Usage
+from ferrule.usage import NO_USAGE, Usage
 
 TIMEOUT_SECONDS = 600
 MAX_RETRIES = 2
@@ -48,10 +48,19 @@ MAX_PAUSES = 16
 MAX_REMEMBERED = 1024
 
 _TEXT = str | None
-_ASK_AGAIN = HumanMessage("Your reply was empty. Go on: call a tool, or give your answer.")
+# Ollama turns a call of a tool that does not exist into an empty reply.
+_ASK_AGAIN = HumanMessage("Your reply was empty. Go on: call a tool by its exact name, or give your answer.")
 
 refused_by_model: dict[tuple[str, str], Refused] = {}
 """What each model has refused in this process, by its address and name."""
+
+
+class EmptyReplies(ModelError):
+    """Every request went through, and was paid for, but the model said nothing."""
+
+    def __init__(self, message: str, *, usage: Usage = NO_USAGE) -> None:
+        super().__init__(message, retryable=True)
+        self.usage = usage
 
 
 class _Wire(NamedTuple):
@@ -221,10 +230,8 @@ class HostedModel(ChatModel):
                 again = replace(request, messages=[*request.messages, _ASK_AGAIN])
                 spent, reply = reply.usage, await self._whole_reply(endpoint, again, emit)
                 reply = msgspec.structs.replace(reply, usage=Usage.sum([spent, reply.usage]))
-        raise ModelError(
-            f"{self._label} gave only empty replies. Try again, reword the prompt, or use another model.",
-            retryable=True,
-        )
+        advice = "Try again, reword the prompt, or use another model."
+        raise EmptyReplies(f"{self._label} gave only empty replies. {advice}", usage=reply.usage)
 
     @property
     def _max_retries(self) -> int:
