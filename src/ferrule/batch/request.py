@@ -1,6 +1,5 @@
 """What a row asks of the agent: the prompt, and the user, earlier turns and deps that the row may carry."""
 
-import inspect
 import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from ferrule.batch.fingerprint import digest
 from ferrule.batch.options import BatchOptions
 from ferrule.errors import ConfigError
 from ferrule.messages import AnyMessage, HumanMessage, to_messages
-from ferrule.runtime.blocking import on_callers_thread
+from ferrule.runtime.blocking import call_user_function
 from ferrule.text.safe import one_line
 
 Row = Mapping[str, Any]
@@ -60,8 +59,7 @@ class Requests:
         make, kind = self._options.get("deps_for"), agent.settings.get("deps_type")
         if make is not None:
             try:
-                made = await on_callers_thread(make, request.deps)
-                return await made if inspect.isawaitable(made) else made
+                return await call_user_function(make, request.deps)
             except Exception as error:
                 raise ConfigError(f"deps_for failed for this row: {type(error).__name__}: {error}") from error
         if request.deps is None:

@@ -25,9 +25,9 @@ from ferrule.batch.results import Outcome, judged
 from ferrule.batch.trace import calls_of, seconds_of
 from ferrule.errors import ConfigError, ContextOverflow, FerruleError, ModelError, StoreError
 from ferrule.events import Emit
-from ferrule.journal.records import AnyRecord, ModelReplied
+from ferrule.journal.records import AnyRecord, CallStarted, ModelReplied
 from ferrule.journal.state import State
-from ferrule.journal.store import live_records
+from ferrule.journal.store import child_sessions, live_records
 from ferrule.models import Local
 from ferrule.run.spec import RunSpec
 from ferrule.runtime.threads import in_thread
@@ -94,10 +94,10 @@ class Runner:
         return f"batch-{state.id}-{number}-{digest([first if rest == state.settings else job, sorted(row.items())])}"
 
     async def _spec(self, request: RowRequest, session: str) -> RunSpec:
-        given: dict[str, Any] = {"user": request.user, "state": request.state or None}
         deps = await self._plan.requests.deps(request, self._agent)
-        options = {name: value for name, value in given.items() if value is not None}
-        spec = self._agent.start_spec(request.messages(), session, deps=deps, **options)
+        spec = self._agent.start_spec(
+            request.messages(), session, deps=deps, user=request.user, state=request.state
+        )
         spec.run_id, spec.origin = session, self._plan.setup.origin
         return spec
 
@@ -169,7 +169,9 @@ class Runner:
     async def _traced(self, outcome: Outcome, records: Sequence[AnyRecord]) -> Outcome:
         session = outcome.session or ""
         seconds = max(seconds_of(records) - self._gate.waited.pop(session, 0) / 1e6, 0)
-        calls = await calls_of(self._agent.store, session, records)
+        store, has_acted = self._agent.store, any(isinstance(record, CallStarted) for record in records)
+        children = await child_sessions(store, session) if has_acted else []
+        calls = await calls_of(store, records, [name for _, name in children])
         return replace(outcome, seconds=round(seconds, 3), calls=calls)
 
     async def _answered(self, blank: Outcome, result: RunResult) -> None:

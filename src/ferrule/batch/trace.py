@@ -6,15 +6,15 @@ from msgspec.structs import replace
 
 from ferrule.batch.results import Call
 from ferrule.journal.records import AnyRecord, CallFinished, CallStarted, ModelReplied
-from ferrule.journal.store import CHILD_MARK, Store, live_records
+from ferrule.journal.store import Store, child_sessions, live_records
 
 
-async def calls_of(store: Store, session: str, records: Sequence[AnyRecord]) -> list[Call]:
-    """In the order in which they were asked for."""
-    timed = _calls(records)
-    if any(call.ran for _, call in timed):
-        for child in await store.sessions(session + CHILD_MARK, nested=True):
-            timed += _calls(await store.read(child.id))
+async def calls_of(store: Store, records: Sequence[AnyRecord], children: Sequence[str]) -> list[Call]:
+    """Those in `records` and in the `children` sessions, in the order in which they were asked for."""
+    timed, waiting = _calls(records), [*children]
+    for child in waiting:
+        timed += _calls(await store.read(child))
+        waiting += [name for _, name in await child_sessions(store, child)]
     return [call for _, call in sorted(timed, key=lambda pair: pair[0])]
 
 
@@ -28,7 +28,8 @@ def _calls(records: Sequence[AnyRecord]) -> list[tuple[float, Call]]:
             for asked in record.message.tool_calls:
                 calls[asked["id"]] = float("inf"), Call(asked["name"], asked["args"])
         elif isinstance(record, CallStarted):
-            calls[record.call_id] = record.at, Call(record.name, record.args, ran=True)
+            first = calls[record.call_id][0] if record.call_id in calls else record.at  # It may start again.
+            calls[record.call_id] = min(first, record.at), Call(record.name, record.args, ran=True)
         elif isinstance(record, CallFinished) and (id := record.message.tool_call_id) in calls:
             at, call = calls[id]
             calls[id] = min(at, record.at), replace(call, failed=record.message.is_error)

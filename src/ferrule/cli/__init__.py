@@ -23,13 +23,14 @@ COMMANDS = {
     "chat": "Talk with an agent that works in this folder.",
     "resume": "Go on with a paused or interrupted session.",
     "batch": "Answer a prompt for each row of a file, and score the results.",
+    "eval": "Test agents, prompts or models on cases, and compare them.",
     "sessions": "List, show, export, copy, fork, rewind and delete sessions.",
     "serve": "Serve agents and workflows over HTTP.",
     "mcp": "Serve toolkits or an agent to an MCP client.",
     "workflow": "Run and check workflow files.",
     "worker": "Run agents and workflows from a Temporal task queue.",
     "studio": "Edit workflows, chat and read sessions in a browser.",
-    "models": "List the providers, and which have a key.",
+    "models": "List the providers, or check a model.",
 }
 
 

@@ -1,8 +1,7 @@
 """Checks of an answer. Any text that a check wants may name the row's cells, as in `Equals("{{label}}")`."""
 
-import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from decimal import Decimal
 from itertools import chain, count
@@ -14,7 +13,7 @@ from ferrule.batch.results import Outcome
 from ferrule.batch.scoring.expected import LEFT_OUT, columns_in, resolve, sole_column
 from ferrule.batch.scoring.matching import ABSENT, field_of, same, structured, undressed
 from ferrule.errors import ConfigError
-from ferrule.runtime.blocking import on_callers_thread
+from ferrule.runtime.blocking import call_user_function
 from ferrule.text.safe import one_line
 from ferrule.text.values import to_text
 
@@ -266,8 +265,7 @@ class Function(Check):
 
     async def grade(self, expected: Any, outcome: Outcome) -> Verdict:
         try:
-            given: Any | Awaitable[Any] = await on_callers_thread(self._function, outcome)
-            given = await given if inspect.isawaitable(given) else given
+            given = await call_user_function(self._function, outcome)
             mark, reason = given if isinstance(given, tuple) else (given, "")
             if not 0 <= (score := float(mark)) <= 1:
                 raise ValueError(f"it gave {score}")

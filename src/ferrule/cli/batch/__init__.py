@@ -26,17 +26,22 @@ EXIT_ROWS_FAILED = 5
 
 # These two of the agent's flags are the job's here, and not each run's.
 _BUDGETS = {"max_tokens": "of tokens", "max_cost": "in US dollars"}
-_SUBCOMMANDS = {"score": scores.score_command, "compare": scores.compare_command}
 
 
-class _Batch(click.Command):
+class WithSubcommands(click.Command):
+    subcommands: tuple[click.Command, ...] = ()
+
     def make_context(
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
     ) -> click.Context:
-        """A group cannot also take a file, so the two words are picked out here."""
-        if other := _SUBCOMMANDS.get(args[0] if args else ""):
+        """A group cannot also take a file, so their names are picked out here."""
+        for other in (one for one in self.subcommands if args[:1] == [one.name]):
             return other.make_context(f"{info_name} {args[0]}", args[1:], parent, **extra)
         return super().make_context(info_name, args, parent, **extra)
+
+
+class _Batch(WithSubcommands):
+    subcommands = (scores.score_command, scores.compare_command)
 
 
 @click.command("batch", cls=_Batch)

@@ -21,7 +21,8 @@ _SECONDS_BETWEEN_LINES = 10
 class Display:
     """A bar on a terminal, and elsewhere a line now and then."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, says_start: bool = True) -> None:
+        self._says_start = says_start
         self.latest: Progress | None = None
         self._shown, self._most = time.monotonic(), 0
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
@@ -31,7 +32,7 @@ class Display:
     def update(self, now: Progress) -> None:
         first, self.latest = self.latest is None, now
         done, speed = now.total - now.remaining, now.finished / max(now.seconds, 1e-9)
-        if first and done:
+        if first and done and self._says_start:
             remark(f"Going on: {done:,} of {counted(now.total, 'row')} done before, {now.planned:,} to run.")
         goal = done + now.planned - now.finished
         parts = [f"{done:,}/{goal:,}", *([f"{now.failed:,} failed"] if now.failed else [])]

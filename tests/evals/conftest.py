@@ -1,0 +1,1 @@
+from tests.batch.conftest import ferrule, provider  # noqa: F401
