@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from ferrule.cli import main
 from ferrule.workflow import Workflow, example_files
-from tests.support.provider import Provider, call
+from tests.support.provider import Provider, call, error
 
 
 @pytest.fixture
@@ -91,3 +91,37 @@ def test_examples_are_copied_without_replacing_a_file(ferrule, tmp_path):
     assert "Kept haiku.yaml" in ferrule("examples", "--copy-to", ".").stdout
     assert (tmp_path / "haiku.yaml").read_text() == "mine"
     assert (tmp_path / "memory.yaml").read_bytes() == example_files()["memory"].read_bytes()
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_file_sends_a_variable_to_its_own_address_only_when_trusted(ferrule, monkeypatch, split):
+    monkeypatch.setenv("MINE", "made-up-secret")
+    with Provider([error(400, "Not now."), "Hello."]) as host:
+        endpoint = {"base_url": host.url, "model": "m"}
+        workflow = Workflow().add("a", "Agent", {} if split else endpoint, api_key_env="MINE", prompt="Hi.")
+        if split:
+            workflow.add("first", "Agent", endpoint).connect("first.agent", "a.agent")
+        workflow.save("w.yaml")
+        done = ferrule("run", "w.yaml")
+        assert (done.exit_code, host.requests) == (2, [])
+        assert "The value of MINE is sent to" in done.stderr and "--trust" in done.stderr
+        assert ferrule("run", "w.yaml", "--trust", "--session", "s").exit_code == 1
+
+        workflow.nodes["a"].inputs["api_key_env"] = "HOME"
+        workflow.save("w.yaml")
+        assert (ferrule("resume", "s").exit_code, len(host.requests)) == (2, 1)
+        workflow.nodes["a"].inputs["api_key_env"] = "MINE"
+        workflow.save("w.yaml")
+        assert ferrule("resume", "s").stdout == "Hello.\n"
+
+
+@pytest.mark.parametrize(("source", "warns"), [(None, True), ("TextInput", True), ("KeyValuePair", False)])
+def test_check_warns_of_a_placeholder_that_nothing_fills(ferrule, source, warns):
+    workflow = Workflow().add("a", "Agent", prompt="A haiku about {{topic}}")
+    if source == "TextInput":
+        workflow.add("c", source).connect("c.text", "a.additional_context")
+    elif source:
+        workflow.add("c", source, key="topic", value="rain").connect("c.dictionary", "a.additional_context")
+    workflow.save("w.yaml")
+    done = ferrule("check", "w.yaml")
+    assert (done.exit_code, "a.prompt: Nothing fills {{topic}}" in done.stdout) == (0, warns)

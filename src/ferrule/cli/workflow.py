@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,9 @@ _set_option = click.option(
 _model_option = click.option(
     "-m", "--model", metavar="PROVIDER:ID", help="Use this model in every Agent node."
 )
+_trust_option = click.option(
+    "--trust", is_flag=True, help="Let the file send variables to its own addresses, and start MCP servers."
+)
 
 
 @click.group("workflow")
@@ -60,6 +63,7 @@ def command() -> None:
 @_set_option
 @nodes_option
 @_model_option
+@_trust_option
 @click.option("--session", metavar="ID", help="Keep the run under this name.")
 @store_option
 @json_option()
@@ -68,6 +72,7 @@ def run(
     settings: Sequence[str],
     nodes: Sequence[str],
     model: str | None,
+    trust: bool,
     session: str | None,
     store: str | None,
     as_json: bool,
@@ -80,10 +85,12 @@ def run(
     inputs = _inputs(workflow, settings)
     if problems := workflow.check(inputs):
         raise workflow.error(problems)
-    for caution in workflow.cautions(inputs):
-        remark(f"Note: {caution}")
+    for line in _remarks(workflow.warnings(inputs), workflow.cautions(inputs)):
+        remark(line)
+    agreed = _agree(workflow.cautions(inputs, grave=True), trust)
     spec = workflow.start_spec(inputs, new_id() if session is None else session, model=model)
     spec.origin = {"file": file, "nodes": list(nodes), "model": model, "cwd": working_folder()}
+    spec.origin |= {"agreed": agreed} if agreed else {}
     _show_run(workflow, spec, store, as_json)
 
 
@@ -93,6 +100,7 @@ def run(
 @click.option("--deny", metavar="ID", multiple=True, help="Skip it.")
 @click.option("--answer", metavar="ID=TEXT", multiple=True, help="Answer a node's question.")
 @_model_option
+@_trust_option
 @store_option
 @json_option()
 def resume(
@@ -101,6 +109,7 @@ def resume(
     deny: tuple[str, ...],
     answer: Sequence[str],
     model: str | None,
+    trust: bool,
     store: str | None,
     as_json: bool,
 ) -> None:
@@ -109,12 +118,16 @@ def resume(
     sessions = Sessions(store or default_store())
     start = latest_start(sessions.records(session))
     origin = (start.origin if isinstance(start, GraphStarted) else None) or {}
-    if "file" not in origin:
+    if not isinstance(start, GraphStarted) or "file" not in origin:
         raise ConfigError(
             f"Session {session!r} was not begun by `ferrule workflow run`. Resume it where it began."
         )
     enter_folder(origin)
     workflow = _load(origin["file"], origin.get("nodes", ()), sessions.store)
+    new = [c for c in workflow.cautions(start.input, grave=True) if _gist(c) not in origin.get("agreed", ())]
+    for line in _remarks([], new):
+        remark(line)
+    _agree(new, trust)
     spec = workflow.resume_spec(session, decisions, model=model or origin.get("model"))
     _show_run(workflow, spec, store, as_json)
 
@@ -123,14 +136,14 @@ def resume(
 @click.argument("file")
 @_set_option
 @nodes_option
-@json_option("the problems and cautions as JSON")
+@json_option("the problems, warnings and cautions as JSON")
 def check(file: str, settings: Sequence[str], nodes: Sequence[str], as_json: bool) -> None:
     """List every problem in FILE, and the settings to read before running it. Nothing runs."""
-    cautions = []
+    warnings, cautions = [], []
     try:
         workflow = _load(file, nodes, None)
         inputs = _inputs(workflow, settings)
-        cautions = workflow.cautions(inputs)
+        warnings, cautions = workflow.warnings(inputs), workflow.cautions(inputs)
         if problems := workflow.check(inputs):
             raise workflow.error(problems)
     except ConfigError as error:
@@ -138,11 +151,12 @@ def check(file: str, settings: Sequence[str], nodes: Sequence[str], as_json: boo
             raise
         problems = getattr(error, "problems", None) or [Problem("", "", str(error))]
     if as_json:
-        print_json({"problems": list(map(asdict, problems)), "cautions": list(map(asdict, cautions))})
+        found = {"problems": problems, "warnings": warnings, "cautions": cautions}
+        print_json({kind: list(map(asdict, listed)) for kind, listed in found.items()})
         sys.exit(EXIT_USAGE if problems else 0)
-    show(f"{file} has no problems.")
-    for caution in cautions:
-        show(f"Note: {caution}")
+    show(f"{file} can run, but see below." if warnings else f"{file} has no problems.")
+    for line in _remarks(warnings, cautions):
+        show(line)
 
 
 @command.command("nodes")
@@ -179,6 +193,26 @@ def examples(copy_to: str | None) -> None:
 def _load(file: str, modules: Sequence[str], store: Any) -> Workflow:
     import_nodes(modules)
     return Workflow.load(file if os.path.isfile(file) else example_files().get(file, file), store=store)
+
+
+def _remarks(warnings: Sequence[Problem], cautions: Sequence[Problem]) -> list[str]:
+    return [*(f"Warning: {warning}" for warning in warnings), *(f"Note: {caution}" for caution in cautions)]
+
+
+def _gist(caution: Problem) -> str:
+    return str(replace(caution, line=None))
+
+
+def _agree(cautions: Sequence[Problem], trust: bool) -> list[str]:
+    """Nothing tells whose file it is, so a person agrees or the flag does. Returns what was agreed to."""
+    if cautions and not trust:
+        places = ", ".join(printable(f"{caution.node}.{caution.port}") for caution in cautions)
+        question = f"Allow what the notes say of {places}?"
+        if not (Screen(sys.stderr, answers=False).can_ask and click.confirm(question, err=True)):
+            raise ConfigError(
+                f"Nothing ran. Read the notes on {places}, and add --trust if you agree to them."
+            )
+    return [*map(_gist, cautions)]
 
 
 def _split(flag: str, form: str, text: str) -> tuple[str, Any]:

@@ -9,10 +9,12 @@ from typing import Any
 
 from msgspec import UNSET
 
-from ferrule.errors import ConfigError, suggest
+from ferrule.errors import ConfigError, FerruleError, suggest
 from ferrule.graph.plan import Node, Outcome, Route, Target, Update
 from ferrule.graph.scheduler import NodeAttempt, Scheduler
 from ferrule.journal.graph_state import Task
+from ferrule.text.safe import one_line
+from ferrule.text.values import to_text
 from ferrule.tools.context import RunContext
 from ferrule.workflow.layout import Layout, read_value
 from ferrule.workflow.nodes.logic import COLLECT, FOR_EACH
@@ -146,6 +148,14 @@ class PortFlow:
                 ) from None
         return arguments
 
+    def _item_name(self, id: str, index: Index) -> str:
+        """Which item of each enclosing ForEach. Empty outside any."""
+        names = []
+        for depth, loop in enumerate(self.layout.nodes[id].loops):
+            items, at = self.outputs[loop][index[:depth]]["item"], index[depth]
+            names.append(f"{at + 1} of {len(items)} ({one_line(to_text(items[at]), 60)})")
+        return f"Item {', item '.join(names)}" if names else ""
+
     def node(self, id: str) -> Node:
         kind = self.layout.nodes[id].kind
         signature, is_async = kind.signature, inspect.iscoroutinefunction(kind.function)
@@ -164,8 +174,16 @@ class PortFlow:
                         f"It returned {port!r}, which is no output. {suggest(port, signature.outputs)}"
                     )
             except Exception as error:
-                self.failures.append((error, id))
-                raise
+                if not (item := self._item_name(id, _index(attempt.step))):
+                    self.failures.append((error, id))
+                    raise
+                if isinstance(error, FerruleError):
+                    error.args = (f"{item}: {error.args[0] if error.args else ''}",)
+                    self.failures.append((error, id))
+                    raise
+                named = FerruleError(f"{item}: {type(error).__name__}: {error}")
+                self.failures.append((named, id))
+                raise named from error
             return Outcome([outputs])
 
         return Node(run, idempotent=kind.idempotent, takes_context=RunContext in signature.injected.values())

@@ -12,7 +12,7 @@ from ferrule.text.safe import one_line
 from ferrule.workflow.document import Document, Problem
 from ferrule.workflow.nodes.logic import COLLECT, FOR_EACH
 from ferrule.workflow.ports import Port, can_connect
-from ferrule.workflow.registry import NodeType, node_types
+from ferrule.workflow.registry import Feeds, NodeType, node_types
 from ferrule.workflow.secrets import find_secret
 
 
@@ -164,10 +164,25 @@ class Layout:
         placed = self.nodes[id]
         return (*placed.loops, id) if placed.kind.name == FOR_EACH else placed.loops
 
-    def cautions(self) -> list[Problem]:
+    def cautions(self, *, grave: bool = False) -> list[Problem]:
         return [
             self._document.problem(id, port, message)
             for id, placed in self.nodes.items()
             if placed.kind.cautions
+            if not grave or (placed.kind.is_grave and placed.kind.is_grave(placed.values, placed.feeds))
             for port, message in placed.kind.cautions(placed.values, placed.feeds)
         ]
+
+    def warnings(self) -> list[Problem]:
+        return [
+            self._document.problem(id, port, message)
+            for id, placed in self.nodes.items()
+            if placed.kind.warnings
+            for port, message in placed.kind.warnings(placed.values, self._fed_types(placed))
+        ]
+
+    def _fed_types(self, placed: Placed) -> Feeds:
+        return {
+            port: {self.nodes[source].kind.outputs[output].type for source, output in feeds}
+            for port, feeds in placed.feeds.items()
+        }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack, get_type_hints, overload
 
@@ -20,6 +20,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Check = Callable[[Mapping[str, Any], Collection[str]], Iterable[tuple[str, str]]]
 """From a node's values and its connected ports to (port, message) pairs."""
+
+Feeds = Mapping[str, Collection[str]]
+"""For each connected port, the types of the outputs that feed it."""
 
 
 class NodeOptions(TypedDict, total=False):
@@ -49,6 +52,11 @@ class NodeType:
     idempotent: bool = False
     check: Check | None = field(default=None, repr=False)
     cautions: Check | None = field(default=None, repr=False)
+    is_grave: Callable[[Mapping[str, Any], Collection[str]], bool] | None = field(default=None, repr=False)
+    """Whether its cautions are such that someone must agree to them."""
+    warnings: Callable[[Mapping[str, Any], Feeds], Iterable[tuple[str, str]]] | None = field(
+        default=None, repr=False
+    )
 
     @cached_property
     def signature(self) -> Signature:
@@ -118,7 +126,7 @@ def from_function(function: Callable[..., Any], options: NodeOptions) -> NodeTyp
 
 
 def built_in(
-    name: str, category: str, output: str = "", check: Check | None = None, cautions: Check | None = None
+    name: str, category: str, output: str = "", check: Check | None = None, **more_checks: Any
 ) -> Callable[[F], F]:
     """Its ports are read when first wanted, so that importing stays cheap."""
 
@@ -126,8 +134,7 @@ def built_in(
         kind = from_function(
             function, {"name": name, "category": category, "output": output, "idempotent": True}
         )
-        kind.check, kind.cautions = check, cautions
-        register(kind)
+        register(replace(kind, check=check, **more_checks))
         return function
 
     return add

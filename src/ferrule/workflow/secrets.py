@@ -18,6 +18,10 @@ def find_secret(port: str, value: Any) -> str | None:
         and not _VARIABLE.fullmatch(value)
     ):
         return "This takes the name of an environment variable, such as MY_API_KEY, and never its value."
+    if port == "pass_env" and isinstance(value, str | list):
+        names = [value] if isinstance(value, str) else value
+        if problem := next(filter(None, (find_secret("api_key_env", name) for name in names)), None):
+            return problem
     if value and port.lower().replace("-", "_") in ("api_key", "apikey"):
         return f"A workflow holds no keys. {_ADVICE}"
     if port.endswith("url") and isinstance(value, str) and is_secret(port, value):

@@ -125,9 +125,16 @@ class Workflow(Document, Runnable[Any, WorkflowResult]):
         """Every reason why it cannot run. Running raises the same ones as a `WorkflowError`."""
         return Layout(self, inputs or {}).problems
 
-    def cautions(self, inputs: Inputs = None) -> list[Problem]:
-        """Settings to read before running someone else's file: where keys go, and what tools can reach."""
-        return Layout(self, inputs or {}).cautions()
+    def warnings(self, inputs: Inputs = None) -> list[Problem]:
+        """What would run, but probably not as it was meant."""
+        return Layout(self, inputs or {}).warnings()
+
+    def cautions(self, inputs: Inputs = None, *, grave: bool = False) -> list[Problem]:
+        """Settings to read before running someone else's file: where keys go, and what tools can reach.
+
+        With `grave`, only those that send a variable to an address of the file's choice, or start a program.
+        """
+        return Layout(self, inputs or {}).cautions(grave=grave)
 
     def start_spec(
         self,

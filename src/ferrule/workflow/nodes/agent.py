@@ -1,29 +1,35 @@
 """The Agent node, and rulesets for it."""
 
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, TypedDict
 
-from pydantic import BeforeValidator, PlainValidator
+from pydantic import BeforeValidator, PlainValidator, PositiveInt
 
 from ferrule.agent import Agent
 from ferrule.agent.output import OutputSchema
 from ferrule.agent.prompt import Ruleset, prompt_messages
-from ferrule.errors import ConfigError, suggest
+from ferrule.errors import ConfigError, ModelError, suggest
 from ferrule.events import Notice, ignore
 from ferrule.graph.scheduler import NodeAttempt
 from ferrule.journal.store import CHILD_MARK
+from ferrule.run.spec import RunSpec
 from ferrule.runtime.secrets import hide_passwords
 from ferrule.sessions import copy_session
 from ferrule.tools.toolkit import Toolkit, as_tool
+from ferrule.workflow.nodes.answers import WholeAnswers, declared_part
 from ferrule.workflow.nodes.data import parse_json
 from ferrule.workflow.nodes.providers import PROVIDERS, ModelChoice, announce, provider_name
 from ferrule.workflow.nodes.toolkits import NODE_NAMES, ToolkitValue
 from ferrule.workflow.ports import PortOptions
-from ferrule.workflow.registry import built_in
+from ferrule.workflow.registry import Feeds, built_in
 from ferrule.workflow.secrets import find_secret
 
 CREATED = "Agent Created"
+
+_PLACEHOLDER = re.compile(r"\{\{\s*\w[\w .-]{0,100}\}\}")
 
 
 @dataclass(frozen=True)
@@ -100,12 +106,30 @@ def _cautions(values: Mapping[str, Any], connected: Collection[str]) -> Iterator
         return "whatever another node gives" if port in connected else hide_passwords(values.get(port) or "")
 
     if shown("api_key_env"):
+        otherwise = "the earlier agent's endpoint" if _inherits(values, connected) else "the provider"
         yield (
             "api_key_env",
-            f"The value of {shown('api_key_env')} is sent to {shown('base_url') or 'the provider'}.",
+            f"The value of {shown('api_key_env')} is sent to {shown('base_url') or otherwise}.",
         )
     elif shown("base_url"):
         yield "base_url", f"Prompts and tools' results are sent to {shown('base_url')}."
+
+
+def _inherits(values: Mapping[str, Any], connected: Collection[str]) -> bool:
+    return "agent" in connected and not values.get("provider")
+
+
+def _sends_a_variable(values: Mapping[str, Any], connected: Collection[str]) -> bool:
+    given = {port for port, value in values.items() if value} | set(connected)
+    return "api_key_env" in given and ("base_url" in given or _inherits(values, connected))
+
+
+def _warnings(values: Mapping[str, Any], feeds: Feeds) -> Iterator[tuple[str, str]]:
+    has_keys = any(part and isinstance(part, dict) for part in values.get("additional_context", ()))
+    may_get_keys = any(type != "text" for type in feeds.get("additional_context", ()))
+    if not (has_keys or may_get_keys) and (found := _PLACEHOLDER.search(values.get("prompt", ""))):
+        advice = "Connect a KeyValuePair to additional_context."
+        yield "prompt", f"Nothing fills {found[0]}, so the model gets the braces. {advice}"
 
 
 @built_in("Ruleset", "Agents", "ruleset")
@@ -116,7 +140,7 @@ def ruleset(
     return Ruleset(name, [line for text in rules for line in text.splitlines()])
 
 
-@built_in("Agent", "Agents", check=_check, cautions=_cautions)
+@built_in("Agent", "Agents", check=_check, cautions=_cautions, is_grave=_sends_a_variable, warnings=_warnings)
 async def agent_node(
     attempt: NodeAttempt,
     agent: Annotated[
@@ -161,6 +185,12 @@ async def agent_node(
     stream: Annotated[
         bool | None, PortOptions("Left out, the reply streams when the run is watched.")
     ] = None,
+    max_tokens: Annotated[PositiveInt | None, PortOptions("The longest reply.")] = None,
+    temperature: Annotated[float | None, PortOptions("Lower is more predictable.")] = None,
+    reasoning_effort: Annotated[str, PortOptions("Such as low or high, for a model that reasons.")] = "",
+    max_steps: Annotated[
+        PositiveInt | None, PortOptions("The most requests to the model. Left out, 50.")
+    ] = None,
 ) -> AgentOutputs:
     """An agent with tools and rules. It answers its prompt, and can be passed on with its memory."""
     run, earlier = attempt.run, agent or AgentValue()
@@ -169,36 +199,56 @@ async def agent_node(
             raise ConfigError(f"{port}: {problem}")
     had = [*(earlier.base.settings["tools"] if earlier.base else ()), *earlier.tools]
     added = [tool for at, tool in enumerate(tools) if tool not in had and tool not in tools[:at]]
+    endpoint = (provider, model.strip(), base_url.strip(), api_key_env)
+    chosen = ModelChoice(*endpoint, max_tokens, temperature, reasoning_effort.strip() or None)
     value = replace(
         earlier,
-        model=ModelChoice(provider, model.strip(), base_url.strip(), api_key_env).over(earlier.model),
+        model=chosen.over(earlier.model),
         tools=(*earlier.tools, *added),
         rulesets=tuple(dict.fromkeys((*earlier.rulesets, *rulesets))),
     )
+    if earlier.base and value.model != ModelChoice() and not (value.model.provider or value.model.model):
+        raise ConfigError("The agent on the port has a model already. Set that up, or name another here.")
     run.values.dump(value, f"The agent of node {attempt.step.name!r}")  # Before a model is paid for.
     if run.spec.model is None:
         value.model.check_key()
     if not prompt.strip():
         return {"output": CREATED, "agent": value}
 
-    built = await _build(value, attempt, output_schema)
-    keys = {key: item for part in additional_context if isinstance(part, dict) for key, item in part.items()}
-    spec = built.start_spec(prompt, context=keys or None)
-    if texts := [part for part in additional_context if isinstance(part, str)]:
-        spec.input = prompt_messages(spec.input, "\n\n".join(texts))
-    spec.stream = stream
-    if earlier.session:
-        await _fork(earlier, attempt)
-    result = await built.advance(spec)
+    async with AsyncExitStack() as opened:
+        try:
+            built = await _build(value, attempt, opened, output_schema, max_steps)
+            spec = _start(built, prompt, additional_context)
+            spec.stream = stream
+            if earlier.session:
+                await _fork(earlier, attempt)
+            result = await built.advance(spec)
+        except (ModelError, ConfigError) as error:
+            if run.spec.model is None and earlier.base is None:
+                error.args = (value.model.reworded(str(error)),)
+            raise
     output = result.content if result.output is None and output_schema is None else result.output
-    return {"output": output, "agent": replace(value, session=attempt.session(), run=_run_id(attempt))}
+    return {
+        "output": declared_part(output, output_schema),
+        "agent": replace(value, session=attempt.session(), run=_run_id(attempt)),
+    }
+
+
+def _start(agent: Agent, prompt: str, context: Sequence[Any]) -> RunSpec:
+    keys = {key: item for part in context if isinstance(part, dict) for key, item in part.items()}
+    spec = agent.start_spec(prompt, context=keys or None)
+    if texts := [part for part in context if isinstance(part, str)]:
+        spec.input = prompt_messages(spec.input, "\n\n".join(texts))
+    return spec
 
 
 def _run_id(attempt: NodeAttempt) -> str:
     return attempt.run.fold.run.run if attempt.run.fold.run else ""
 
 
-async def _build(value: AgentValue, attempt: NodeAttempt, output_schema: Any) -> Agent:
+async def _build(
+    value: AgentValue, attempt: NodeAttempt, opened: AsyncExitStack, output_schema: Any, max_steps: int | None
+) -> Agent:
     settings = value.base.settings if value.base else {"tools": [], "rulesets": ()}
     if attempt.run.spec.model is not None:
         settings["model"] = attempt.run.spec.model
@@ -210,9 +260,12 @@ async def _build(value: AgentValue, attempt: NodeAttempt, output_schema: Any) ->
             await attempt.emit(Notice(reason))
     settings["rulesets"] = [*settings["rulesets"], *value.rulesets]
     settings["output_schema"] = settings.get("output_schema") if output_schema is None else output_schema
+    settings |= {"max_steps": max_steps} if max_steps else {}
+    if settings["output_schema"] is None:  # With one, the agent itself takes no such answer.
+        settings["hooks"] = [WholeAnswers(), *settings.get("hooks", ())]
 
     def build() -> Agent:
-        own = [tool.build() if isinstance(tool, ToolkitValue) else tool for tool in value.tools]
+        own = [tool.build(opened) if isinstance(tool, ToolkitValue) else tool for tool in value.tools]
         return Agent(**{**settings, "name": attempt.step.name, "tools": [*settings["tools"], *own]})
 
     agent: Agent = await attempt.call(build, False)

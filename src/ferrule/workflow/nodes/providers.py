@@ -3,8 +3,9 @@
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 from ferrule.errors import ConfigError
 from ferrule.models.presets import PRESETS, resolve_model
@@ -13,6 +14,10 @@ from ferrule.protocols import Model
 PROVIDERS = (*PRESETS, "custom")
 GRIPTAPE_MODEL = "gpt-4.1"
 
+_NAME_A_KEY = (
+    "It needs a key. Put the key in an environment variable before Ferrule starts, "
+    "and write that variable's name in this node's api_key_env."
+)
 _SPELLINGS = {re.sub(r"\W", "", name): name for name in PROVIDERS} | {
     "griptapecloud": "griptape",
     "customendpoint": "custom",
@@ -31,6 +36,9 @@ class ModelChoice:
     model: str = ""
     base_url: str = ""
     api_key_env: str = ""
+    max_tokens: int | None = None
+    temperature: float | None = None
+    reasoning_effort: str | None = None
 
     @property
     def _named_provider(self) -> str:
@@ -44,7 +52,19 @@ class ModelChoice:
             return self
         provider = earlier._named_provider if self.model else earlier.provider
         key = self.api_key_env or earlier.api_key_env
-        return ModelChoice(provider, self.model or earlier.model, earlier.base_url, key)
+        endpoint = ModelChoice(provider, self.model or earlier.model, earlier.base_url, key)
+        return replace(endpoint, **earlier._settings | self._settings)
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        names = ("max_tokens", "temperature", "reasoning_effort")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def reworded(self, message: str) -> str:
+        """A model's advice is for a Python program, and a node has ports instead."""
+        if self.base_url and not self.api_key_env:
+            message = re.sub(r"It needs a key: .*", _NAME_A_KEY, message)
+        return message.replace(", or pass api_key=.", " in the environment that Ferrule starts in.")
 
     def check_key(self) -> None:
         variable = self.api_key_env or PRESETS["griptape"].key_variable
@@ -70,8 +90,11 @@ class ModelChoice:
         spec = f"{name}:{model.removeprefix(name + ':')}" if name else model
         # A file's own endpoint gets no key but the one that the file names in plain sight.
         keyless = {"api_key": ""} if self.base_url and not self.api_key_env and provider != "local" else {}
+        settings = self._settings | keyless
+        if spec.partition(":")[0] == "local":
+            settings.pop("reasoning_effort", None)  # The embedded model has no such setting.
         built = resolve_model(
-            spec, base_url=self.base_url or None, api_key_env=self.api_key_env or None, **keyless
+            spec, base_url=self.base_url or None, api_key_env=self.api_key_env or None, **settings
         )
         return built, reason
 

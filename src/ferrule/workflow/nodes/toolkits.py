@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from inspect import Parameter
@@ -12,8 +13,9 @@ from ferrule.runtime.protected import protect_key
 from ferrule.text.safe import one_line
 from ferrule.toolkits.registry import TOOLKITS, build_toolkit, toolkit_settings
 from ferrule.tools.toolkit import Toolkit
+from ferrule.workflow.nodes import mcp
 from ferrule.workflow.ports import NO_DEFAULT, Port, PortOptions
-from ferrule.workflow.registry import NodeType, Signature, register
+from ferrule.workflow.registry import NodeType, Signature, built_in, register
 from ferrule.workflow.secrets import find_secret
 
 # Skills would make a workflow depend on the folder that it runs in. Rulesets do their job here.
@@ -47,8 +49,14 @@ class ToolkitValue:
     toolkit: str
     settings: dict[str, Any] = field(default_factory=dict)
 
-    def build(self) -> Toolkit:
+    def build(self, opened: AsyncExitStack | None = None) -> Toolkit:
+        """`opened` gets what must be closed when the agent is done."""
         settings = dict(self.settings)
+        if self.toolkit == "mcp":
+            server = mcp.build(**settings)
+            if opened:
+                opened.push_async_callback(server.aclose)
+            return server
         if variable := settings.pop("url_env", None):
             settings["url"] = os.environ.get(variable, "").strip()
             if not settings["url"]:
@@ -104,6 +112,26 @@ def _cautions(
                 yield port, "Another node decides this, and with it what the tools can reach."
             elif values[port] != _UNSTATED_DEFAULTS.get(port, port == "read_only" or None):
                 yield port, f"It is {one_line(repr(values[port]), 200)}, which sets what the tools can reach."
+
+
+@built_in("MCPTools", "Tools", "tools", mcp.check, cautions=mcp.cautions, is_grave=mcp.is_grave)
+def mcp_tools(
+    command: Annotated[str, PortOptions("A command line that starts the server.")] = "",
+    url: Annotated[str, PortOptions("Or the address of one that is running.")] = "",
+    api_key_env: Annotated[str, PortOptions("The environment variable that holds a token for url.")] = "",
+    pass_env: Annotated[list[str], PortOptions("Environment variables for the command.", many=True)] = (),  # type: ignore[assignment]
+    prefix: Annotated[str, PortOptions("Goes before every tool's name.")] = "",
+    timeout: Annotated[float, PortOptions("Seconds for one call.")] = 120,
+    trust_hints: Annotated[bool, PortOptions("Believe the server about which tools only read.")] = False,
+    include: Annotated[list[str], PortOptions(_COMMON["include"], many=True)] = (),  # type: ignore[assignment]
+    exclude: Annotated[list[str], PortOptions(_COMMON["exclude"], many=True)] = (),  # type: ignore[assignment]
+    approval: Annotated[list[str], PortOptions(_COMMON["approval"], many=True)] = (),  # type: ignore[assignment]
+) -> Annotated[ToolkitValue, PortOptions(type="tools")]:
+    """The tools of an MCP server."""
+    texts = {"command": command, "url": url, "api_key_env": api_key_env, "prefix": prefix}
+    lists = {"pass_env": pass_env, "include": include, "exclude": exclude, "approval": approval}
+    given = {name: value for name, value in (texts | lists).items() if value}
+    return _describe("mcp", **given, timeout=timeout, trust_hints=trust_hints)
 
 
 def _register(toolkit: str, name: str) -> None:

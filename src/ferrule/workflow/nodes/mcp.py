@@ -1,0 +1,68 @@
+"""An MCP server as a workflow describes it: with the names of variables, and never their values."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ferrule.errors import ConfigError
+from ferrule.runtime.protected import protect_key
+from ferrule.runtime.secrets import hide_passwords, protect_if_secret
+
+if TYPE_CHECKING:
+    from ferrule.mcp import MCPTools
+
+
+def build(api_key_env: str = "", pass_env: Sequence[str] = (), **settings: Any) -> MCPTools:
+    """Nothing starts until its tools are listed."""
+    from ferrule.mcp import MCPTools
+
+    if api_key_env:
+        protect_key(token := _variable(api_key_env))
+        settings["headers"] = {"Authorization": f"Bearer {token}"}
+    env = {name: _variable(name) for name in pass_env}
+    for name, value in env.items():
+        protect_if_secret(name, value)
+    return MCPTools(env=env, **settings)
+
+
+def _variable(name: str) -> str:
+    if not (value := os.environ.get(name, "").strip()):
+        raise ConfigError(
+            f"The variable {name} is not set. Set it in the environment that Ferrule starts in."
+        )
+    return value
+
+
+def _given(values: Mapping[str, Any], connected: Collection[str]) -> set[str]:
+    return {port for port, value in values.items() if value} | set(connected)
+
+
+def check(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[tuple[str, str]]:
+    given = _given(values, connected)
+    if len(given & {"command", "url"}) != 1:
+        yield "command", "Give either command or url."
+    elif {"command", "api_key_env"} <= given:
+        yield "api_key_env", "This goes with url. Name a command's variables in pass_env."
+    elif {"url", "pass_env"} <= given:
+        yield "pass_env", "This goes with command. Name the variable with the token in api_key_env."
+
+
+def cautions(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[tuple[str, str]]:
+    def shown(port: str) -> str:
+        value = values.get(port, "")
+        text = value if isinstance(value, str) else ", ".join(value)
+        return "whatever another node gives" if port in connected else hide_passwords(text)
+
+    if shown("command"):
+        variables = shown("pass_env") and f", with the values of {shown('pass_env')}"
+        yield "command", f"This runs as you, outside the sandbox{variables}: {shown('command')}"
+    elif shown("api_key_env"):
+        yield "api_key_env", f"The value of {shown('api_key_env')} is sent to {shown('url')}."
+    elif shown("url"):
+        yield "url", f"The arguments of calls are sent to {shown('url')}."
+
+
+def is_grave(values: Mapping[str, Any], connected: Collection[str]) -> bool:
+    return bool(_given(values, connected) & {"command", "api_key_env"})
