@@ -95,11 +95,11 @@ def test_tools_with_effects_do_not_run_unless_allowed_even_in_a_delegate():
     ran = []
 
     def named(name, **options):
-        return Tool(name, "", {}, lambda args: ran.append(name) or "real", **options)
+        return Tool(name, "", {"n": {"type": "integer"}}, lambda args: ran.append(name) or "real", **options)
 
     def results(given=None, **settings):
         tools = [named("read", read_only=True), named("send"), named("ask", read_only=True, approval=True)]
-        helper = Agent(ScriptedModel([[call("send"), call("ask")], "ok"]), name="helper", tools=tools)
+        helper = Agent(ScriptedModel([[call("send"), call("ask", n=1)], "ok"]), name="helper", tools=tools)
         model = ScriptedModel([[call("read"), call("send"), call("ask"), call("helper", task="go")], "ok"])
         ran.clear()
         path = Calls(["read", "send", "ask", "helper", "send", "ask"], order="exact")

@@ -278,7 +278,7 @@ class _Run:
         runs: dict[str, list[Graded]] = {name: [] for name in answered.outcomes}
         for name, outcomes in answered.outcomes.items():
             for outcome in outcomes:
-                self._count_stock_results(name, outcome)
+                outcome = self._with_stand_ins_noted(name, outcome)
                 checks = [self._with_verdict(check, name, outcome) for check in answered.checks]
                 # Without one of its verdicts, a run is neither a pass nor a fail.
                 runs[name].append(await grade(outcome, [] if None in checks else cast(list[Check], checks)))
@@ -294,10 +294,15 @@ class _Run:
         self._report.judge_error = (verdict and verdict.error) or ""
         return None
 
-    def _count_stock_results(self, name: str, outcome: Outcome) -> None:
-        stood_in = [call for call in outcome.calls if not call.ran and not call.failed]
-        if stood_in and outcome.status != "paused" and name in self._jobs:
-            given = [*self._cases.state_for(outcome.input).get(STATE_KEY, ()), *self._definition.tool_results]
-            self._report.stock_results.update(
-                c.name for c in stood_in if not given_result(given, c.name, c.args)
-            )
+    def _with_stand_ins_noted(self, name: str, outcome: Outcome) -> Outcome:
+        """In the journal, a call that was given an error as its result looks like one that was refused."""
+        if all(call.ran for call in outcome.calls) or outcome.status == "paused":
+            return outcome
+        results = [*self._cases.state_for(outcome.input).get(STATE_KEY, ()), *self._definition.tool_results]
+        calls = []
+        for call in outcome.calls:
+            given = None if call.ran else given_result(results, call.name, call.args)
+            calls.append(replace(call, failed=False) if given and "error" in given else call)
+            if not (call.ran or call.failed or given) and name in self._jobs:
+                self._report.stock_results[call.name] += 1
+        return replace(outcome, calls=calls)

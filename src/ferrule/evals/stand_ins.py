@@ -64,7 +64,7 @@ class StandIns(Hook):
 
     def __init__(self, agent: Agent, allow: bool | Collection[str], results: ToolResults) -> None:
         self._allow, self._results = allow, results
-        self._names, self._has_more_tools = tool_names(agent)
+        self._names = tool_names(agent)[0]
 
     def _given(self, name: str, args: dict[str, Any], state: Mapping[str, Any]) -> Mapping[str, Any] | None:
         return given_result([*state.get(STATE_KEY, ()), *self._results], name, args)
@@ -93,8 +93,12 @@ class StandIns(Hook):
         if question.reason == "input":
             given = self._given(question.name, question.args, state)
             return given and (Deny(given["error"]) if "error" in given else to_text(given["result"]))
-        return True if question.name in self._names or self._is_tool_call(question) else None
+        return True if self._is_tool_call(question) else None
 
     def _is_tool_call(self, question: Pending) -> bool:
-        """The outermost run is an agent, so a question that is not nested is about one of its tools."""
-        return self._has_more_tools and "/" not in question.id
+        """A node's question is nested and has no arguments, and a graph runs only if it is allowed."""
+        return (
+            "/" not in question.id
+            or bool(question.args)
+            or (question.name in self._names and not self._allow)
+        )
