@@ -16,7 +16,7 @@ SEARCH_TOOL = "search_knowledge"
 _ID = re.compile(r"(?<![0-9a-z])s[0-9a-f]{6}(?![0-9a-z])")
 
 
-class Citation(msgspec.Struct, frozen=True):
+class Citation(msgspec.Struct, frozen=True, omit_defaults=True):
     """A passage of a document."""
 
     id: str
@@ -24,12 +24,21 @@ class Citation(msgspec.Struct, frozen=True):
     page: int | None
     """Counted from 1: a PDF's page, a slide or a sheet. None in a file that has no pages."""
     text: str
+    section: str = ""
+    """The headings above it, as in "Travel > Hotels"."""
+
+    @property
+    def source(self) -> str:
+        """As in "docs/travel.pdf, page 3"."""
+        suffix = self.path.rpartition(".")[2].lower()
+        unit = "slide" if suffix.startswith("pp") else "sheet" if suffix.startswith(("xl", "ods")) else "page"
+        return self.path if self.page is None else f"{self.path}, {unit} {self.page}"
 
 
-def passage(path: str, page: int | None, text: str) -> Citation:
+def passage(path: str, page: int | None, text: str, section: str = "") -> Citation:
     """The id follows from the content, so it is the same in every search and process."""
     digest = hashlib.sha256(msgspec.json.encode([path, page, text])).hexdigest()
-    return Citation(f"s{digest[:6]}", path, page, text)
+    return Citation(f"s{digest[:6]}", path, page, text, section)
 
 
 def to_line(found: Citation) -> str:

@@ -1,14 +1,20 @@
 import asyncio
+import json
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from ferrule import Agent
+from ferrule import Agent, ConfigError, ModelError
+from ferrule.knowledge.notebooks import APPLICATION_ID
 from ferrule.runtime.paths import data_folder
 from ferrule.runtime.protected import protect_key
 from ferrule.testing import ScriptedModel, call
 from ferrule.toolkits import NoteTools, notes
+from tests.support.embedding import Topics
+from tests.support.postgres import new_postgres_database, postgres_url  # noqa: F401
 
 NOTES = [
     "The user prefers PostgreSQL for new databases.",
@@ -31,9 +37,9 @@ def ask(tools, request, **options):
     return Agent(ScriptedModel([request, "Done."]), tools=tools).run("Go.", **options).messages[2].content
 
 
-@pytest.fixture(scope="module")
-def filled(tmp_path_factory):
-    tools = NoteTools(tmp_path_factory.mktemp("notes") / "notes.db")
+@pytest.fixture(scope="module", params=[None, pytest.param("auto", marks=pytest.mark.embedded)])
+def filled(request, tmp_path_factory):
+    tools = NoteTools(tmp_path_factory.mktemp("notes") / "notes.db", embedder=request.param)
     for text in NOTES:
         ask(tools, call("record_note", text=text))
     return tools
@@ -115,7 +121,7 @@ async def test_limits_and_keys(monkeypatch):
     ("script", "said"),
     [
         ("CREATE TABLE orders (id)", "something else"),
-        (f"PRAGMA application_id = {notes.APPLICATION_ID}; PRAGMA user_version = 2", "Upgrade"),
+        (f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 99", "Upgrade"),
     ],
 )
 async def test_a_file_that_is_not_ours_stays_as_it_is(tmp_path, script, said):
@@ -124,3 +130,98 @@ async def test_a_file_that_is_not_ours_stays_as_it_is(tmp_path, script, said):
     before = path.read_bytes()
     assert said in (await NoteTools(path)["record_note"].execute(text="Hello.")).error
     assert path.read_bytes() == before
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def place(request, tmp_path):
+    return tmp_path / "notes.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+
+
+def test_notes_belong_to_their_user_who_can_have_them_listed_exported_and_erased(place):
+    tools = NoteTools(place, embedder=Topics())
+    for user, text in (
+        ("mina", "Has a dog."),
+        ("mina", "커피"),
+        ("joon", "Has a cat."),
+        (None, "A puppy visits."),
+    ):
+        ask(tools, call("record_note", text=text), user=user)
+    assert ask(tools, call("recall_notes", query="pet"), user="mina").endswith("): Has a dog.")
+    assert "dog" not in ask(tools, call("recall_notes")) + ask(tools, call("recall_notes"), user="joon")
+    assert "no note 1" in ask(tools, call("forget_note", number=1), user="joon")
+    assert [note["text"] for note in json.loads(tools.export("mina"))] == ["커피", "Has a dog."]
+
+    asyncio.run(tools.erase_user("mina"))
+    assert tools.notes("mina") == []
+    assert [note.text for note in (*tools.notes("joon"), *tools.notes())] == ["Has a cat.", "A puppy visits."]
+    assert isinstance(place, str) or b"a dog" not in place.read_bytes()
+    with pytest.raises(ConfigError, match="whose"):
+        tools.erase(None)
+
+
+def test_users_share_the_notebook_that_a_function_chooses_and_erasing_takes_only_ones_own(place):
+    tools = NoteTools(place, notebook=lambda context: context.deps, embedder=None)
+    ask(tools, call("record_note", text="By Mina."), user="mina", deps=7)
+    ask(tools, call("record_note", text="By Joon."), user="joon", deps=7)
+    assert "By Mina." in ask(tools, call("recall_notes"), user="joon", deps=7)
+    assert tools.erase("mina") == 1
+    assert [note.text for note in tools.notes(notebook="7")] == ["By Joon."]
+
+
+def test_without_a_user_notes_belong_to_the_project(tmp_path, monkeypatch):
+    def ask_in(folder, request):
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        monkeypatch.chdir(tmp_path / folder)
+        return ask(NoteTools(), request)
+
+    (tmp_path / "shop/.git").mkdir(parents=True)
+    ask_in("shop", call("record_note", text="Uses tabs."))
+    assert "Uses tabs." in ask_in("shop/src", call("recall_notes"))
+    assert ask_in("blog", call("recall_notes")) == "There are no notes yet."
+
+
+def test_what_the_release_stored_in_the_default_file_is_in_the_notebook_named_default():
+    shutil.copy(Path(__file__).parents[1] / "durability/released/notes.db", data_folder())
+    with closing(sqlite3.connect(data_folder() / "notes.db")) as db, db:
+        db.execute("UPDATE sqlite_sequence SET seq = 40")  # As if later notes had been forgotten.
+    tools = NoteTools(notebook="default", embedder=None)
+    assert "北京" in ask(tools, call("recall_notes"))
+    assert ask(tools, call("record_note", text="New.")) == "Saved as note 41."
+
+
+def test_the_reminder_shows_a_users_relevant_notes_unasked():
+    tools = NoteTools(embedder=Topics())
+    for user, text in (
+        ("mina", "Allergic to peanuts."),
+        ("mina", "Owns one dog."),
+        ("joon", "Loves peanuts."),
+    ):
+        ask(tools, call("record_note", text=text), user=user)
+    model = ScriptedModel([call("record_note", text="Wanted food."), "An apple."])
+    result = Agent(model, tools=tools, hooks=tools.reminder()).run("Suggest a snack", user="mina")
+    first, second = (request.messages[1].content for request in model.requests)
+    assert (
+        first == second and first.startswith("Suggest a snack\n\n") and first.endswith("Allergic to peanuts.")
+    )
+    assert "dog" not in first and "Loves" not in first
+    assert result.messages[0].content == "Suggest a snack"
+
+
+def test_recall_goes_by_words_while_the_embedder_is_down(caplog):
+    def down(texts):
+        raise ModelError("Cannot connect.")
+
+    tools = NoteTools(embedder=down)
+    ask(tools, call("record_note", text="Likes tea."))
+    assert "Likes tea." in ask(tools, call("recall_notes", query="tea"))
+    assert "words alone for now. Cannot connect." in caplog.text
+
+
+@pytest.mark.embedded
+@pytest.mark.parametrize("query", ["food restrictions", "음식 알레르기"])
+def test_notes_are_found_by_meaning(query):
+    tools = NoteTools()
+    for text in ("The user is allergic to peanuts.", "Deploys happen on Tuesdays."):
+        ask(tools, call("record_note", text=text))
+    [found] = ask(tools, call("recall_notes", query=query)).splitlines()
+    assert found.endswith("peanuts.")

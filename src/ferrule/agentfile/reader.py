@@ -37,14 +37,15 @@ def read_agent(path: str, overrides: Mapping[str, Any]) -> Agent:
         raise ConfigError(f"{path} is empty. Give the agent a setting at least, such as `instructions:`.")
     _check_version(root.table().get("version"))
     for key, node in root.table().items():
-        if key in ("model", "tools", "mcpServers", "store", "api_key"):
+        if key in ("model", "tools", "knowledge", "mcpServers", "store", "api_key"):
             refuse_secrets(node)
-    nodes = root.table([*_READERS, "version", "mcpServers"])
+    nodes = root.table([*_READERS, "version", "knowledge", "mcpServers"])
     settings = {
         key: _READERS[key](node) for key, node in nodes.items() if key in _READERS and key not in overrides
     }
     if "tools" not in overrides:
-        settings["tools"] = settings.get("tools", []) + _servers(nodes.get("mcpServers"))
+        documents = [_knowledge(nodes["knowledge"])] if "knowledge" in nodes else []
+        settings["tools"] = settings.get("tools", []) + documents + _servers(nodes.get("mcpServers"))
     settings = {"name": Path(path).stem, **settings, **overrides}
     if "approval" in nodes and "approval" not in overrides:
         tools = ToolSet(settings["tools"])
@@ -108,6 +109,10 @@ def _tools(node: Node) -> list[Toolkit]:
     return toolkits
 
 
+def _knowledge(node: Node) -> Toolkit:
+    return _toolkit("knowledge", node, node)
+
+
 def _toolkit(name: str, place: Node, given: Node | None) -> Toolkit:
     with place.blamed():
         parameters = toolkit_settings(name)
@@ -126,6 +131,9 @@ def _toolkit(name: str, place: Node, given: Node | None) -> Toolkit:
             raise place.error(f"The {name} toolkit needs its {key}. Write {name}: {{{key}: ...}}.")
     settings = {}
     for key, node in nodes.items():
+        if key == "embedder" and isinstance(node.value, dict):
+            settings[key] = _model(node)
+            continue
         value = expand(node, node.read(kinds[key]))
         is_program = key == "python" and os.sep not in value
         settings[key] = _located(node, value) if takes_paths(kinds[key]) and not is_program else value

@@ -108,6 +108,7 @@ def _as_dict(result: RunResult) -> dict[str, Any]:
         "output": _plain(result.output),
         "truncated": result.truncated,
         "tool_calls": calls,
+        "citations": [msgspec.structs.asdict(one) for one in result.citations],
         "pending": msgspec.to_builtins(result.pending),
         "usage": result.usage.to_dict(),
         "session": result.session,

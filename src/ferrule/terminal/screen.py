@@ -17,6 +17,7 @@ from ferrule.run.decisions import Decision, Deny
 from ferrule.run.spec import RunSpec
 from ferrule.runtime.streams import Stream
 from ferrule.terminal.calls import Line, call_heading, leaves_sandbox, question_lines, result_lines
+from ferrule.terminal.sources import source_lines
 from ferrule.terminal.waiting import Waiting
 from ferrule.text.safe import printable, storable
 
@@ -67,6 +68,7 @@ class Screen:
             result: RunResult = self.watch(Stream(partial(advance, spec)))
             decisions = self.decide(result.pending) if self.can_ask else {}
             if not decisions:
+                self.lines(source_lines(result) if self._answers else ())
                 return result
             spec = replace(spec, session=result.session, input=None, decisions=decisions)
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ferrule.toolkits.files import EditTool, FileTools, ReadTool, WriteTool
     from ferrule.toolkits.finance import YFinanceTools
     from ferrule.toolkits.http import HttpTools
+    from ferrule.toolkits.knowledge import KnowledgeTools
     from ferrule.toolkits.notes import NoteTools
     from ferrule.toolkits.python import PythonTools
     from ferrule.toolkits.search import DuckDuckGoTools
@@ -26,6 +27,7 @@ __all__ = [
     "EditTool",
     "FileTools",
     "HttpTools",
+    "KnowledgeTools",
     "NoteTools",
     "PythonTools",
     "ReadTool",
@@ -48,6 +50,7 @@ __getattr__ = lazy_exports(
         "EditTool": ".files",
         "FileTools": ".files",
         "HttpTools": ".http",
+        "KnowledgeTools": ".knowledge",
         "NoteTools": ".notes",
         "PythonTools": ".python",
         "ReadTool": ".files",

@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
 MAX_QUERY_CHARS = 2000
 
@@ -53,12 +54,26 @@ def _pieces(word: str) -> tuple[str, ...]:
     return (word, word[:4] + "-") if len(word) > 3 and word.isalpha() else (word,)
 
 
+def terms_of(text: str) -> Counter[str]:
+    """What a search matches. Stored indexes hold these, so a change here needs a new format of theirs."""
+    return Counter(piece for word in _words(text) for piece in _pieces(word))
+
+
+def rarity(texts: int, holders: int) -> float:
+    return math.log(1 + (texts - holders + 0.5) / (holders + 0.5))
+
+
+def strength(count: Any, relative_length: Any) -> Any:
+    """From 0 to 1, for a term that a text has `count` times. It takes arrays too."""
+    return count / (count + _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * relative_length))
+
+
 class Index:
     def __init__(self, texts: Iterable[str]) -> None:
         self._postings: dict[str, list[tuple[int, int]]] = {}
         self._lengths: list[int] = []
         for number, text in enumerate(texts):
-            counts = Counter(piece for word in _words(text) for piece in _pieces(word))
+            counts = terms_of(text)
             self._lengths.append(counts.total())
             for piece, count in counts.items():
                 self._postings.setdefault(piece, []).append((number, count))
@@ -66,15 +81,20 @@ class Index:
 
     def search(self, query: str, limit: int) -> list[int]:
         """The positions of the texts that fit best, best first. Of equals, the earlier comes first."""
-        scores: defaultdict[int, float] = defaultdict(float)
-        for piece in self._wanted(query):
-            postings = self._postings.get(piece, [])
-            rarity = math.log(1 + (len(self._lengths) - len(postings) + 0.5) / (len(postings) + 0.5))
-            for number, count in postings:
-                length = 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * self._lengths[number] / self._average
-                scores[number] += rarity * count / (count + _SATURATION * length)
+        scores = self.scores(query)
         best = heapq.nsmallest(limit, scores, key=lambda number: (-scores[number], number))
         return [number for number in best if scores[number] >= scores[best[0]] * _WORTH_SHOWING]
+
+    def scores(self, query: str) -> dict[int, float]:
+        """BM25 by position, as a share of the most that the query could score."""
+        scores: defaultdict[int, float] = defaultdict(float)
+        wanted = {piece: self._postings.get(piece, []) for piece in self._wanted(query)}
+        weights = [rarity(len(self._lengths), len(postings)) for postings in wanted.values()]
+        most = sum(weights)
+        for weight, postings in zip(weights, wanted.values(), strict=True):
+            for number, count in postings:
+                scores[number] += weight / most * strength(count, self._lengths[number] / self._average)
+        return scores
 
     def _wanted(self, query: str) -> Iterable[str]:
         wanted: list[str] = []

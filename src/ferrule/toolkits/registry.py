@@ -18,6 +18,7 @@ TOOLKITS = {
     "search": "DuckDuckGoTools",
     "finance": "YFinanceTools",
     "skills": "SkillTools",
+    "knowledge": "KnowledgeTools",
     "notes": "NoteTools",
 }
 _ALIASES = {"duckduckgo": "search", "yfinance": "finance", "file": "files", "bash": "shell"}

@@ -23,6 +23,7 @@ NODE_NAMES = {toolkit: name for toolkit, name in TOOLKITS.items() if toolkit != 
 
 _DESCRIPTIONS = {
     "notes": "Notes that last from one run to the next.",
+    "knowledge": "Search your documents, and cite them.",
     "calculator": "Arithmetic.",
     "files": "Read, search and change files, by default in the working directory.",
     "shell": "Run commands in the sandbox.",
@@ -38,9 +39,11 @@ _COMMON = {
     "approval": "Names of effects and tools whose calls wait for a person.",
 }
 _UNSTATED_DEFAULTS = {"sandbox": True, "network": False}
+_HARMLESS_EMBEDDERS = ("local", "auto", "none")
 _WIDENING = {
     *("sandbox", "network", "python", "workspace", "read_paths", "write_paths", "env"),
     *("path", "allowed_paths", "allowed_domains", "trust_proxy", "url", "url_env"),
+    *("paths", "index", "embedder"),
 }
 
 
@@ -68,7 +71,9 @@ class ToolkitValue:
 def _port(name: str, parameter: Parameter) -> Port:
     """Forms and files hold paths as text."""
     hint, default = parameter.annotation, _UNSTATED_DEFAULTS.get(name, parameter.default)
-    if "Iterable" in str(hint):
+    if name == "embedder":
+        hint = str
+    elif "Iterable" in str(hint):
         hint = Annotated[list[str], PortOptions(many=True)]
     elif "Mapping" in str(hint):
         hint = dict[str, Any]
@@ -79,6 +84,7 @@ def _port(name: str, parameter: Parameter) -> Port:
 
 def _signature(toolkit: str) -> Signature:
     inputs = {name: _port(name, parameter) for name, parameter in toolkit_settings(toolkit).items()}
+    inputs.pop("allow", None)  # A function.
     if "url" in inputs:
         inputs["url"] = Port("url", str, None, "A SQLite file, or a URL without a password.")
         inputs["url_env"] = Port("url_env", str, None, "The environment variable that holds the URL.")
@@ -110,6 +116,8 @@ def _cautions(
         if port in _WIDENING or (toolkit, port) == ("sql", "read_only"):
             if port in connected:
                 yield port, "Another node decides this, and with it what the tools can reach."
+            elif port == "embedder" and values[port] in _HARMLESS_EMBEDDERS:
+                continue
             elif values[port] != _UNSTATED_DEFAULTS.get(port, port == "read_only" or None):
                 yield port, f"It is {one_line(repr(values[port]), 200)}, which sets what the tools can reach."
 

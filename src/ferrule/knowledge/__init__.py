@@ -1,0 +1,1 @@
+"""Search over passages of documents, by words and by meaning."""
