@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import builtins
-import heapq
 import os
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ferrule.errors import ConfigError, SessionNotFound, StoreError
 from ferrule.journal.graph_records import GraphStarted, NodeDecided, NodeFinished, NodePaused, NodeStarted
@@ -19,6 +19,7 @@ from ferrule.journal.records import (
     ApprovalAsked,
     CallFinished,
     CallStarted,
+    Checkpointed,
     Decided,
     FileChanged,
     Pending,
@@ -29,6 +30,7 @@ from ferrule.journal.records import (
 )
 from ferrule.journal.state import State
 from ferrule.journal.store import (
+    CHILD_MARK,
     SessionInfo,
     Store,
     check_session_name,
@@ -41,6 +43,9 @@ from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.threads import in_thread
 from ferrule.stores import StoreLike, open_store
 
+if TYPE_CHECKING:
+    from ferrule.toolkits.files.undo import Undone
+
 T = TypeVar("T")
 
 _STARTS = (RunStarted, GraphStarted)
@@ -52,9 +57,17 @@ class Rewind:
     to: int
     """How many of the session's records still count."""
     restored: list[str]
-    """Files put back as they were."""
+    """Files put back as they were, or removed."""
     not_undone: list[CallStarted]
     """Calls that may have had effects which Ferrule cannot take back."""
+    removed: list[str] = field(default_factory=list)
+    """Those of `restored` that the agent had created."""
+    kept: list[str] = field(default_factory=list)
+    """Files left as they are, since they hold, or may hold, someone's later work."""
+    left_out: list[str] = field(default_factory=list)
+    """Dependency folders and oversized files, of which there is no copy."""
+    set_aside: str | None = None
+    """A folder with what was replaced, where it was not certain that the agent had written it."""
 
 
 class Sessions:
@@ -100,10 +113,13 @@ class Sessions:
         )
         return name
 
-    async def arewind(self, session: str, to: int | None = None, *, files: bool = True) -> Rewind:
+    async def arewind(
+        self, session: str, to: int | None = None, *, files: bool = True, keep_changed: bool = False
+    ) -> Rewind:
         """Go back to record `to`, or to before the latest prompt. The later records stay in the journal.
 
-        Files that file tools changed since are restored. If one has changed again, nothing happens.
+        Files that tools and commands changed since are restored. If one has changed again, nothing happens, unless
+        `keep_changed` says to restore the others.
         """
         async with await Journal.open(self.store, session) as journal:
             records = await journal.read()
@@ -116,28 +132,28 @@ class Sessions:
                 )
             to = _cut(records, to) if to else 0
             cuts = [cut async for cut in _cuts(self.store, session, tuple(records), to)]
-            changes = builtins.list(
-                heapq.merge(*(cut.undone(FileChanged) for cut in cuts), key=lambda r: r.at)
-            )
-            restored: builtins.list[str] = []
-            if files and changes:
-                from ferrule.toolkits.files.undo import undo_changes
-
-                restored = await in_thread(undo_changes, changes)
+            undone = await in_thread(_undo, cuts if files else [], keep_changed)
             for cut in cuts[1:]:
                 if cut.goes_on and cut.at < len(cut.records):
                     async with await Journal.open(self.store, cut.session, within=journal) as nested:
                         await nested.read()
                         await nested.append(Rewound(cut.at))
             await journal.append(Rewound(to))
-            return Rewind(to, restored, [start for cut in cuts for start in cut.lasting_calls(files)])
+            lasting = [start for cut in cuts for start in cut.lasting_calls(files, undone.covered)]
+            return Rewind(
+                to, undone.restored, lasting, undone.removed, undone.kept, undone.left_out, undone.set_aside
+            )
 
     async def adelete(self, session: str) -> None:
         """Remove the session and its nested runs for good, also from the file's free space."""
-        # Nothing is read, so that a corrupt session can be deleted too.
         async with await Journal.open(self.store, session) as journal:
             named = await self.store.sessions(session, nested=True)
             _found(session, [info for info in named if info.id == session])
+            for name in (info.id for info in named if info.id.partition(CHILD_MARK)[0] == session):
+                with suppress(
+                    StoreError
+                ):  # A corrupt session can be deleted too. Its copies go by their age.
+                    await _hold_checkpoints(await self.store.read(name), name, held=False)
             await journal.delete()
 
     async def aof_user(self, user: str | int) -> builtins.list[str]:
@@ -172,8 +188,10 @@ class Sessions:
     def fork(self, session: str, at: int | None = None, name: str | None = None) -> str:
         return run_blocking(self.afork(session, at, name))
 
-    def rewind(self, session: str, to: int | None = None, *, files: bool = True) -> Rewind:
-        return run_blocking(self.arewind(session, to, files=files))
+    def rewind(
+        self, session: str, to: int | None = None, *, files: bool = True, keep_changed: bool = False
+    ) -> Rewind:
+        return run_blocking(self.arewind(session, to, files=files, keep_changed=keep_changed))
 
     def delete(self, session: str) -> None:
         run_blocking(self.adelete(session))
@@ -227,14 +245,29 @@ class _Cut:
             r for position, r in live_records(self.records) if position >= self.at and isinstance(r, kind)
         ]
 
-    def lasting_calls(self, files: bool) -> list[CallStarted]:
+    def lasting_calls(self, files: bool, covered: set[str]) -> list[CallStarted]:
         restored = {change.call_id for change in self.undone(FileChanged)} if files else set()
         return [
             start
             for start in {start.call_id: start for start in self.undone(CallStarted)}.values()
-            if not ("read" in start.effects and set(start.effects) <= {"read", "network"})
+            if start.call_id not in covered
+            and not ("read" in start.effects and set(start.effects) <= {"read", "network"})
             and not (start.call_id in restored and set(start.effects) <= _FILE_EFFECTS)
         ]
+
+
+def _undo(cuts: list[_Cut], keep_changed: bool) -> Undone:
+    from ferrule.toolkits.files.undo import undo_changes
+
+    undone = ([r for at, r in live_records(cut.records) if at >= cut.at] for cut in cuts)
+    return undo_changes(*undone, keep_changed=keep_changed)
+
+
+async def _hold_checkpoints(records: Sequence[AnyRecord], session: str, *, held: bool) -> None:
+    if any(isinstance(record, Checkpointed) for record in records):
+        from ferrule.toolkits.checkpoints.space import hold, release
+
+        await in_thread(hold if held else release, records, session)
 
 
 async def _cuts(
@@ -267,6 +300,10 @@ async def copy_session(source: Store, session: str, target: Store, name: str, at
             async with await Journal.open(target, child, within=journal) as twin:
                 await twin.append(*(() if await twin.read() else cut.records[: cut.at]))
         await journal.append(*records[:at])
+        for cut in cuts:
+            await _hold_checkpoints(
+                cut.records[: cut.at], name + cut.session.removeprefix(session), held=True
+            )
 
 
 def read_export(path: str | os.PathLike[str]) -> list[AnyRecord]:

@@ -51,7 +51,7 @@ def test_fixes_a_failing_test_with_an_approval_a_ctrl_c_and_an_undo(tmp_path):
         terminal.ready("Stopped.")
         assert "return 5" in source.read_text()
 
-        assert "Not undone: bash" in terminal.say("/undo", "Restored calc.py")
+        assert "Removed began" in terminal.say("/undo", "Restored calc.py")
         assert source.read_text() == broken
 
         terminal.send("Fix the cause")

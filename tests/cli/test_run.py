@@ -99,7 +99,7 @@ def test_a_pause_is_decided_from_another_folder_with_the_same_flags(ferrule, pro
     assert ferrule("resume", "s").exit_code == 3
     done = ferrule("resume", "s", "--approve", question["id"], "--args", '{"content": "final"}')
     assert (done.stdout, note.read_text()) == ("Written.\n", "final")
-    assert "Restored" in ferrule("sessions", "rewind", "s").stdout and not note.exists()
+    assert "Removed note.txt" in ferrule("sessions", "rewind", "s").stdout and not note.exists()
 
 
 def test_an_empty_flag_overrides_the_stored_one(ferrule, provider):
@@ -113,7 +113,7 @@ def test_a_rewind_that_would_lose_an_edit_names_the_flag_that_spares_it(ferrule,
     provider.script += [call("write_file", path="note.txt", content="draft"), "Written."]
     ferrule("run", "Write.", "--tools", "files", "--session", "s")
     Path("note.txt").write_text("mine")
-    assert "or add --keep-files" in ferrule("sessions", "rewind", "s").stderr
+    assert "or --keep-files" in ferrule("sessions", "rewind", "s").stderr
     assert ferrule("sessions", "rewind", "s", "--keep-files").exit_code == 0
     assert Path("note.txt").read_text() == "mine"
 

@@ -15,7 +15,8 @@ from ferrule.errors import ConfigError
 from ferrule.runtime.process import Launch
 from ferrule.runtime.protected import protect_file
 from ferrule.sandbox import seatbelt
-from ferrule.sandbox.layout import Layout
+from ferrule.sandbox.layout import Layout, View
+from ferrule.sandbox.shared import Shared
 from ferrule.toolkits import BashTool, PythonTools, ShellTools
 from tests.support.processes import require_sandbox
 
@@ -195,7 +196,7 @@ async def test_without_a_working_sandbox_nothing_falls_back(tmp_path, monkeypatc
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.chdir(tmp_path / "work")
     for toolkit in (ShellTools, PythonTools):
-        with pytest.raises(ConfigError, match=f"{advice}.*sandbox=False"):
+        with pytest.raises(ConfigError, match=f"(?s){advice}.*sandbox=False"):
             toolkit()
     message = await BashTool().ainvoke({"id": "1", "name": "bash", "args": {"command": ": > ran"}})
     assert "sandbox=False" in message.content
@@ -209,9 +210,12 @@ def test_seatbelt_takes_paths_as_parameters(tmp_path, monkeypatch):
     monkeypatch.setattr(seatbelt, "PROGRAM", sys.executable)
     odd = tmp_path / '") (allow default'
     odd.mkdir()
-    launch = Launch(["/bin/bash"], 9, [])
-    with launch.cleanup:
-        argv = seatbelt.Seatbelt(Layout([odd], [], tmp_path), network=False, gitconfig="")(launch)
+    view = View(Layout([odd], [], tmp_path).entries(), {}, tmp_path, tmp_path)
+    shared = Shared(())
+    argv = seatbelt.Seatbelt(network=False).command(Launch(["/bin/bash"], 9, []), view, shared, ())
+    outbound = f'(allow network-outbound (remote ip "localhost:{shared.proxy_port()}"))'
+    shared.close()
     assert f"PATH0={odd}" in argv
-    assert "(deny default)" in argv[2]
-    assert "allow default" not in argv[2] and "network" not in argv[2]
+    assert "(deny default)" in argv[2] and "allow default" not in argv[2]
+    assert [line for line in argv[2].splitlines() if "outbound" in line] == [outbound]
+    assert "(allow sysctl-read (sysctl-name" in argv[2] and argv[2].count("sysctl-read") == 1

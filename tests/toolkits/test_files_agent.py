@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -123,3 +124,36 @@ Agent(model, tools=FileTools(), store={store!r}).run("Go.", session="s")
     assert len(os.listdir()) == 2
     assert agent(store=store).resume("s").status == "paused"
     assert (os.listdir(), FILE.read_text()) == (["f"], "a=1")
+
+
+def test_several_edits_in_one_call_are_all_made_or_none():
+    FILE.write_bytes(b"a=1\r\nb=1\r\nc=1\r\n")
+
+    def edits(*others):
+        more = [{"old_str": old, "new_str": new} for old, new in others]
+        return call("edit_file", path="f", old_str="b=1", new_str="b=22", more_edits=more)
+
+    worker = agent(edits(("x", "y")), edits(("1\nc", "")), edits(("c=1", "c=3"), ("a=1", "a=0")))
+    missing, overlapping, made = results(worker.run("Go.", session="s"))
+    assert "Edit 2 of 2" in missing and "overlap" in overlapping and "-a=1\n-b=1\n-c=1\n+a=0" in made
+    assert FILE.read_bytes() == b"a=0\r\nb=22\r\nc=3\r\n"
+    worker.sessions.rewind("s")
+    assert FILE.read_bytes() == b"a=1\r\nb=1\r\nc=1\r\n"
+
+
+def test_a_name_in_another_unicode_form_is_found():
+    stored = Path(unicodedata.normalize("NFD", "자료/보고서.txt"))
+    stored.parent.mkdir()
+    stored.write_text("old")
+    calls = call("write_file", path="자료/보고서.txt", content="new"), call("glob", pattern="**/보고*")
+    assert results(agent(*calls).run("Go."))[1] == str(stored)
+    assert (stored.read_text(), len(os.listdir())) == ("new", 1)
+
+
+def test_results_say_what_really_happened():
+    Path("src").mkdir()
+    Path("src/a.py").write_text("old\n")
+    calls = call("glob", pattern="*.py"), call("write_file", path="src/a.py", content="new\n")
+    unmatched, overwritten = results(agent(*calls).run("Go."))
+    assert "**/*.py" in unmatched and ".gitignore" not in unmatched
+    assert "had not read it" in overwritten and "-old\n+new" in overwritten

@@ -180,7 +180,7 @@ async def test_the_session_store_is_out_of_reach():
 async def test_a_redacted_key_is_not_written_back():
     protected.protect_key("sk-files-test-0123456789")
     Path(".env").write_text("KEY=sk-files-test-0123456789\n")
-    files = FileTools()
+    files = FileTools(allow_secrets=True)
     assert (await files["read_file"].execute(path=".env")).content == "1|KEY=[redacted]"
     assert "erase" in (await files["write_file"].execute(path=".env", content="KEY=[redacted]\nA=1\n")).error
 

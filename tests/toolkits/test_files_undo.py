@@ -77,10 +77,10 @@ def test_undo_restores_any_earlier_point(steps, point):
             run.call(tool, folder / path, **args)
             points.append((len(run.changes), snapshot(folder)))
         (count, expected), (_, final) = points[min(point, len(steps))], points[-1]
-        restored = undo_changes(run.changes[count:])
+        restored = undo_changes(run.changes[count:]).restored
         assert snapshot(folder) == expected
         assert restored == sorted(path for path in final | expected if final.get(path) != expected.get(path))
-        assert undo_changes(run.changes[count:]) == []
+        assert undo_changes(run.changes[count:]).restored == []
         assert snapshot(folder) == expected
 
 
@@ -105,7 +105,7 @@ def test_a_change_by_someone_else_between_two_edits_is_not_lost(tmp_path):
     run.call("edit_file", path, old_str="b", new_str="c")
     with pytest.raises(FerruleError, match="changed since"):
         undo_changes(run.changes)
-    assert undo_changes(run.changes[1:]) == [str(path)]
+    assert undo_changes(run.changes[1:]).restored == [str(path)]
     assert path.read_text() == "b and the user's"
 
 
@@ -116,7 +116,7 @@ def test_an_interrupted_undo_can_be_finished(tmp_path):
         for content in "12":
             run.call("write_file", tmp_path / name, content=content)
     undo_changes(run.changes[:2])
-    assert undo_changes(run.changes) == [str(tmp_path / "b")]
+    assert undo_changes(run.changes).restored == [str(tmp_path / "b")]
     assert [(tmp_path / name).read_text() for name in "ab"] == ["0", "0"]
 
 
@@ -141,7 +141,7 @@ def test_a_file_that_became_a_folder_comes_back(tmp_path):
     (path / "mine").unlink()
     undo_changes(run.changes)
     assert path.read_text() == "old"
-    assert undo_changes(run.changes) == []
+    assert undo_changes(run.changes).restored == []
 
 
 def test_undo_does_not_follow_a_link_put_in_a_folders_place(tmp_path):

@@ -102,6 +102,12 @@ def _describe(record: r.AnyRecord, width: int) -> Iterator[tuple[str, str, str]]
             yield verdict, f"{record.pending_id}{changes} {record.reason}", "yellow"
         case r.FileChanged():
             yield "file", record.path, "dim"
+        case r.Checkpointed():
+            yield (
+                ("changed", ", ".join(record.changed), "dim")
+                if record.changed
+                else ("saved", record.root, "dim")
+            )
         case r.ReplyRejected():
             yield "rejected", record.feedback, "yellow"
         case r.Compacted():
@@ -182,15 +188,18 @@ def fork(session: str, at: int | None, name: str | None, store: str | None) -> N
     "--to", type=int, metavar="N", help="Keep records 1 to N. [default: all before the latest prompt]"
 )
 @click.option("--keep-files", is_flag=True, help="Leave files as they are.")
+@click.option("--keep-changed", is_flag=True, help="Restore all but the files that you have changed since.")
 @store_option
-def rewind(session: str, to: int | None, keep_files: bool, store: str | None) -> None:
+def rewind(session: str, to: int | None, keep_files: bool, keep_changed: bool, store: str | None) -> None:
     """Take back a session's latest steps, and the file changes that they made."""
     from ferrule.toolkits.files.undo import FilesChanged
 
     try:
-        Screen().lines(rewind_lines(_open(store).rewind(session, to, files=not keep_files)))
+        Screen().lines(
+            rewind_lines(_open(store).rewind(session, to, files=not keep_files, keep_changed=keep_changed))
+        )
     except FilesChanged as error:
-        raise FilesChanged(error.paths, "add --keep-files") from None
+        raise FilesChanged(error.paths, "add --keep-changed to restore the others, or --keep-files") from None
 
 
 @command.command()

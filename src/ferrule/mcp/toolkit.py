@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, get_args
 
 import msgspec
 
@@ -16,7 +16,7 @@ from ferrule.mcp.results import read_result
 from ferrule.runtime.blocking import run_blocking
 from ferrule.text.safe import clip, one_line, storable
 from ferrule.toolkits.settings import require_positive
-from ferrule.tools.base import EFFECTS, Tool
+from ferrule.tools.base import EFFECTS, Effect, Tool
 from ferrule.tools.result import MAX_RESULT_CHARS, ToolResult
 from ferrule.tools.toolkit import Toolkit, ToolkitOptions
 from ferrule.tracing import logger
@@ -150,6 +150,8 @@ class MCPTools(Toolkit):
             {"type": "object", **{key: value for key, value in schema.items() if value is not None}},
             call,
             read_only=read_only,
+            # Its results are outside text, and without trusted hints it could do anything.
+            effects=["network"] if read_only else get_args(Effect),
             idempotent=read_only or hints.get("idempotentHint") is True,
             timeout=self._timeout,
             max_result_chars=self._max_result_chars,

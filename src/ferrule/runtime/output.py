@@ -4,6 +4,7 @@ import codecs
 from dataclasses import dataclass
 
 from ferrule.runtime.protected import redact
+from ferrule.text.rendering import as_shown
 from ferrule.text.safe import storable
 
 KEPT_BYTES = 512 * 1024
@@ -17,6 +18,9 @@ class Captured:
     data: bytes = b""
     omitted: int = 0
 
+    def as_shown(self) -> "Captured":
+        return Captured(_as_shown(self.data), self.omitted)
+
     def text(self, limit: int) -> str:
         """At most `limit` characters, safe to store and send. A byte that is not UTF-8 shows as U+FFFD."""
         text = redact(self.data.decode(errors="surrogateescape"))
@@ -26,6 +30,10 @@ class Captured:
         head, tail = text[:half], text[len(text) - half :]
         hidden = len(text[half : len(text) - half].encode(errors="surrogateescape"))
         return storable(head + _omission(hidden + self.omitted) + tail)
+
+
+def _as_shown(data: bytes) -> bytes:
+    return as_shown(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 def _omission(count: int) -> str:
@@ -45,6 +53,10 @@ class Output:
             self._trim()
 
     def _trim(self) -> None:
+        if len(self._data) > 2 * KEPT_BYTES and b"\r" in self._data and b"\0" not in self._data:
+            # Progress bars go first, or they would push out a warning between them.
+            end = self._data.rfind(b"\r")
+            self._data[:end] = _as_shown(bytes(self._data[:end]))
         if len(self._data) > 2 * KEPT_BYTES:
             self._omitted += len(self._data) - 2 * KEPT_BYTES
             del self._data[KEPT_BYTES:-KEPT_BYTES]

@@ -67,11 +67,13 @@ def while_we_live(argv: Sequence[str]) -> list[str]:
 
 
 def ask(
-    argv: Sequence[str], *, env: Mapping[str, str], cwd: str | None = None, stdin: bytes = b""
+    argv: Sequence[str], *, env: Mapping[str, str], cwd: str | None = None, fds: Sequence[int] = ()
 ) -> subprocess.CompletedProcess[bytes]:
-    """Put a quick question to a program that we trust, such as git. One that cannot answer has code 127."""
+    """Put a quick question to a program such as git. One that cannot answer has code 127."""
     try:
-        return subprocess.run(argv, input=stdin, capture_output=True, cwd=cwd, env=env, timeout=_ASK_SECONDS)
+        return subprocess.run(
+            argv, input=b"", capture_output=True, pass_fds=fds, cwd=cwd, env=env, timeout=_ASK_SECONDS
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(argv, 127, b"", os.fsencode(str(error)))
 

@@ -2,13 +2,18 @@
 
 import functools
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from ferrule.errors import ConfigError
 from ferrule.runtime.process import Launch, ask
-from ferrule.sandbox.layout import OPT_OUT, Layout, system_paths
+from ferrule.sandbox.environment import proxy_variables
+from ferrule.sandbox.layout import OPT_OUT, Layout, View, system_paths
+from ferrule.sandbox.loopback import PROXY_PORT
+from ferrule.sandbox.shared import HOME, Shared
 
-_HOME = "/tmp/home"
+_TMP = Path("/tmp")
+SETTINGS = "/run/ferrule"
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1")
 # Root needs no capability to write to /proc/sys, so /proc is read-only.
 _KERNEL = ("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev")
@@ -20,8 +25,7 @@ _KERNEL = ("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev")
 _INIT = r"""
 [ $$ = 1 ] || exit 125
 lifeline=$1
-[ -z "$2" ] || printf %s "$2" > "$HOME/.gitconfig"
-shift 2
+shift
 exec {errors}>&2 2>/dev/null
 { read -r -u "$lifeline"; kill -TERM -1; read -t 0.5 <> <(:); kill -KILL -1; } &
 (read -t 0 -u "$lifeline" || exec "$@" 2>&"$errors" {errors}>&- {lifeline}<&-)
@@ -34,52 +38,69 @@ exit $status
 """
 
 _INSTALL = "Install it with `apt install bubblewrap`, `dnf install bubblewrap` or `pacman -S bubblewrap`"
-_PERMIT = (
-    "It needs unprivileged user namespaces: on Ubuntu 24.04 and later an AppArmor profile must allow them "
-    "for bwrap, and a container must be started with a seccomp profile that allows them"
-)
+_PERMIT = """It needs unprivileged user namespaces.
+In Docker or Podman, start the container with:
+  --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined
+On Ubuntu 24.04 and later, run:
+  echo 'abi <abi/4.0>, profile bwrap {program} flags=(unconfined) {{ userns, }}' | sudo tee /etc/apparmor.d/bwrap
+  sudo apparmor_parser -r /etc/apparmor.d/bwrap
+"""
 
 
 class Bubblewrap:
+    """`network` shares the machine's. Otherwise commands enter their session's."""
+
     def __init__(
-        self, program: str | None, bash: str, layout: Layout, *, network: bool, gitconfig: str
+        self, program: str | None, nsenter: str | None, bash: str, layout: Layout, *, network: bool
     ) -> None:
         if program is None:
             raise ConfigError(
                 f"The sandbox needs bubblewrap (bwrap), which is missing. {_INSTALL}. {OPT_OUT}"
             )
         self._binds_fds = _probe(program)
-        self._start = [program, *_ISOLATION, *(["--share-net"] if network else []), *_KERNEL]
+        if nsenter is None and not network:
+            raise ConfigError(f"The sandbox needs nsenter, which is missing. Install util-linux. {OPT_OUT}")
+        self._program, self._nsenter = program, None if network else nsenter
         self._bash = bash
         self._layout = layout
-        self._gitconfig = gitconfig
 
-    def __call__(self, launch: Launch) -> list[str]:
-        argv = [*self._start, "--tmpfs", "/tmp", "--dir", _HOME, "--setenv", "HOME", _HOME]
-        entries = self._layout.entries()
-        sealed = [Path("/")]
-        for path, access in entries:
-            if access == "hidden" and not os.path.isdir(path):
-                argv += ["--ro-bind", os.devnull, str(path)]
-            elif access == "hidden":
+    def command(self, launch: Launch, view: View, shared: Shared, given: Collection[str]) -> list[str]:
+        """`given` are the names of the variables that the user set, which stay."""
+        argv = shared.enter_loopback(self._program, self._nsenter) if self._nsenter else []
+        argv = [*argv, self._program, *_ISOLATION, "--share-net", *_KERNEL, "--bind", str(view.tmp), "/tmp"]
+        argv += ["--ro-bind", str(view.settings), SETTINGS]
+        variables = {"HOME": f"/tmp/{HOME}", "GIT_CONFIG_SYSTEM": f"{SETTINGS}/gitconfig"}
+        for name, value in (variables | (proxy_variables(PROXY_PORT) if self._nsenter else {})).items():
+            argv += ["--setenv", name, value] if name == "HOME" or name not in given else []
+        links = self._layout.links(dict(view.entries))
+        sealed = [Path("/"), *self._below_tmp(view, [*dict(view.entries)], links)]
+        argv += [word for path in sealed[1:] for word in ("--tmpfs", str(path))]
+        for path, access in view.entries:
+            if access != "hidden":
+                argv += self._bind("--bind" if access == "write" else "--ro-bind", path, launch)
+            elif os.path.isdir(path):
                 argv += ["--tmpfs", str(path)]
                 sealed.append(path)
             else:
-                if self._would_lose_writes(path.parent, [*sealed[1:], *dict(entries)]):
-                    argv += ["--tmpfs", str(path.parent)]
-                    sealed.append(path.parent)
-                argv += self._bind("--bind" if access == "write" else "--ro-bind", path, launch)
-        for path, target in self._layout.links().items():
+                argv += ["--ro-bind", str(view.stand_ins.get(path, os.devnull)), str(path)]
+        for path, target in links.items():
             argv += ["--symlink", target, str(path)]
-        for path in sealed:
+        for path in dict.fromkeys(sealed):
             argv += ["--remount-ro", str(path)]
-        init = [self._bash, "--norc", "-c", _INIT, "sandbox", str(launch.lifeline), self._gitconfig]
-        return [*argv, "--", *init, *launch.argv]
+        return [*argv, "--", self._bash, "--norc", "-c", _INIT, "sandbox", str(launch.lifeline), *launch.argv]
 
     @staticmethod
-    def _would_lose_writes(folder: Path, mounted: list[Path]) -> bool:
-        """Beside a workspace under /tmp, a write would seem to work and then vanish. It should fail."""
-        return Path("/tmp") in folder.parents and not any(folder.is_relative_to(path) for path in mounted)
+    def _below_tmp(view: View, mounted: list[Path], links: Collection[Path]) -> list[Path]:
+        """The folders in /tmp that lead to mounts. Each is sealed, so that a write beside a workspace there fails,
+        and so that no command can put a link on the way to the next one's mounts.
+        """
+        if _TMP in mounted:
+            return []
+        tops = {Path(*path.parts[:3]) for path in (*mounted, *links) if _TMP in path.parents}
+        for top in tops:
+            if (view.tmp / top.name).is_symlink():
+                (view.tmp / top.name).unlink(missing_ok=True)
+        return sorted(tops - {*mounted, *links})
 
     def _bind(self, option: str, path: Path, launch: Launch) -> list[str]:
         if not (self._binds_fds and self._layout.is_exposed(path)):
@@ -103,4 +124,6 @@ def _probe(program: str) -> bool:
     if trial.returncode == 0:
         return b"--ro-bind-fd" in ask([program, "--help"], env={}).stdout
     reason = os.fsdecode(trial.stderr).strip()
-    raise ConfigError(f"bubblewrap cannot make a sandbox here ({reason}). {_PERMIT}. {OPT_OUT}")
+    raise ConfigError(
+        f"bubblewrap cannot make a sandbox here ({reason}). {_PERMIT.format(program=program)}{OPT_OUT}"
+    )

@@ -9,6 +9,7 @@ from ferrule.runtime.secrets import may_be_secret
 _ORDINARY = re.compile(
     r"PATH|LANG|LANGUAGE|LC_\w+|TZ|TERM|USER|LOGNAME|CI|NO_COLOR|PYTHONPATH|JAVA_HOME"
     r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|(?i:(https?|all|no)_proxy)"
+    r"|(PIP|UV)_(INDEX|INDEX_URL|DEFAULT_INDEX|EXTRA_INDEX_URL|TRUSTED_HOST)|(?i:npm_config_registry)|GOPROXY"
 )
 
 
@@ -23,6 +24,13 @@ def child_environment(extra: Mapping[str, str] | None = None, *, minimal: bool =
         if (not minimal or _ORDINARY.fullmatch(name)) and not _is_withheld(name, value)
     }
     return inherited | dict(extra or {})
+
+
+def proxy_variables(port: int) -> dict[str, str]:
+    """Programs disagree on the case, and Node reads them only when told to."""
+    values = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), f"http://127.0.0.1:{port}")
+    values["no_proxy"] = "localhost,127.0.0.1,::1,0.0.0.0"
+    return values | {name.upper(): value for name, value in values.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
 def _is_withheld(name: str, value: str) -> bool:

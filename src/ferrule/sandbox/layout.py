@@ -2,10 +2,12 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from ferrule.runtime.paths import data_folder
 from ferrule.runtime.protected import protected_files
 
 Access: TypeAlias = Literal["write", "read", "hidden"]
@@ -23,6 +25,18 @@ _ETC = """
 """
 # Git runs what these name, and it does so later, outside the sandbox.
 _GIT_SETTINGS = ("hooks", "config", "config.worktree", "commondir")
+
+
+@dataclass
+class View:
+    """What one command is shown."""
+
+    entries: list[tuple[Path, Access]]
+    stand_ins: dict[Path, Path]
+    """For some hidden files, another to show in their place."""
+    settings: Path
+    """A folder of ours with git's settings, to show read-only."""
+    tmp: Path
 
 
 def real(path: Path) -> Path:
@@ -57,24 +71,34 @@ class Layout:
             self._access.setdefault(real(path), access)
             self._links.update(_links_on_the_way(path))
 
-    def links(self) -> dict[Path, str]:
+    def links(self, entries: dict[Path, Access]) -> dict[Path, str]:
         """Links that lead to the shown paths and lie in none of them, such as /bin to usr/bin."""
         shown = ("read", "write")
-        return {at: to for at, to in self._links.items() if _inherited(self._access, at) not in shown}
+        return {at: to for at, to in self._links.items() if _inherited(entries, at) not in shown}
 
     def is_exposed(self, path: Path) -> bool:
         """Whether a command could put something else at `path`."""
         return any(root in path.parents for root in self._writable)
 
-    def entries(self) -> list[tuple[Path, Access]]:
-        """Parents first. Journals and repositories come and go, so this looks again for each command."""
+    def entries(
+        self,
+        around: Mapping[Path, Access] | None = None,
+        guarded: Iterable[Path] = (),
+        hidden: Iterable[Path] = (),
+    ) -> list[tuple[Path, Access]]:
+        """Parents first. Journals, secrets and repositories come and go, so each command asks anew.
+
+        `around` adds what would not be shown otherwise, and `guarded` paths become read-only.
+        """
         entries = dict(self._access)
-        for root in self._writable:
-            for path in _git_settings(root):
-                if os.path.exists(path) and _inherited(entries, real(path)) == "write":
-                    entries.setdefault(real(path), "read")
-        for path in map(Path, protected_files()):
-            if os.path.isfile(path) and _inherited(entries, path) in ("read", "write"):
+        for path, access in (around or {}).items():
+            if _inherited(self._access, path) in (None, "hidden"):
+                entries.setdefault(path, access)
+        for path in (*guarded, *(path for root in self._writable for path in _git_settings(root))):
+            if os.path.exists(path) and _inherited(entries, real(path)) == "write":
+                entries.setdefault(real(path), "read")
+        for path in (*map(Path, protected_files()), real(data_folder() / "checkpoints"), *hidden):
+            if os.path.exists(path) and _inherited(entries, path) in ("read", "write"):
                 entries[path] = "hidden"
         # Renaming a folder would carry a guarded path out from under its guard. An entry cannot be renamed.
         for path in list(entries):

@@ -22,6 +22,17 @@ def project_environment(workspace: Path) -> Path | None:
     )
 
 
+def environment_for(workspace: Path) -> Path | None:
+    """The one that the user activated, else the project's. One that is active only to run us comes last."""
+    project = project_environment(workspace)
+    venv, conda = os.environ.get("VIRTUAL_ENV", ""), os.environ.get("CONDA_PREFIX", "")
+    active = Path(venv or conda)
+    if not active.is_absolute() or not (active / "bin" / "python").exists():
+        return project
+    is_incidental = real(active) == real(Path(sys.prefix)) or not venv  # conda activates its base by itself.
+    return project if project and is_incidental else active
+
+
 def python_paths(workspace: Path, writable: list[Path], executables: list[Path]) -> Iterator[Path]:
     """Paths to show read-only: for this interpreter, the project's, and `executables`.
 
@@ -34,7 +45,7 @@ def python_paths(workspace: Path, writable: list[Path], executables: list[Path])
 
     prefixes = {Path(sys.prefix), Path(sys.base_prefix)}
     executables = [Path(sys.executable), *executables]
-    if project := project_environment(workspace):
+    if project := environment_for(workspace):
         executables.append(project / "bin" / "python")
     for executable in executables:
         base = real(executable).parent.parent

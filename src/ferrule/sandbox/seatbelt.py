@@ -1,12 +1,15 @@
 """The macOS sandbox: a deny-by-default profile for `sandbox-exec`. It has never been run on a Mac."""
 
 import os
-import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 from ferrule.errors import ConfigError
+from ferrule.runtime.hosts import is_local
 from ferrule.runtime.process import KEEPER, Launch, under_keeper
-from ferrule.sandbox.layout import OPT_OUT, Layout
+from ferrule.sandbox.environment import proxy_variables
+from ferrule.sandbox.layout import OPT_OUT, View
+from ferrule.sandbox.shared import HOME, Shared
 
 PROGRAM = "/usr/bin/sandbox-exec"
 SYSTEM_PATHS = [
@@ -18,14 +21,21 @@ SYSTEM_PATHS = [
     )
 ]
 
+# Not every sysctl: kern.procargs2 shows the environments of other processes.
 _BASE = """(version 1)
 (deny default)
-(allow process-exec process-fork sysctl-read file-read-metadata ipc-posix-sem ipc-posix-shm)
+(allow process-exec process-fork file-read-metadata ipc-posix-sem ipc-posix-shm)
+(allow sysctl-read (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.") (sysctl-name-prefix "kern.os")
+  (sysctl-name "kern.argmax" "kern.boottime" "kern.hostname" "kern.maxfilesperproc" "kern.maxproc" "kern.ngroups"
+    "kern.secure_kernel" "kern.usrstack64" "kern.version" "sysctl.proc_translated" "vm.loadavg"))
 (allow signal process-info* (target same-sandbox))
 (allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
 (allow file-read* (literal "/") (literal "/dev/random") (literal "/dev/urandom") (literal "/dev/zero"))
 (allow file-read* file-write-data (literal "/dev/null") (subpath "/dev/fd"))
-(allow file-read* file-write* (subpath (param "SCRATCH")))"""
+(allow file-read* file-write* (subpath (param "SCRATCH")))
+(allow file-read* (subpath (param "SETTINGS")))"""
+_PORT = """(allow network-outbound (remote ip "localhost:{0}"))
+(allow network-bind network-inbound (local ip "localhost:{0}"))"""
 _NETWORK = """(allow system-socket)
 (allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
 (allow network-bind network-inbound (local ip "*:*"))
@@ -40,22 +50,27 @@ _RULES = {
 
 
 class Seatbelt:
-    def __init__(self, layout: Layout, *, network: bool, gitconfig: str) -> None:
+    def __init__(self, *, network: bool) -> None:
         if not os.path.exists(PROGRAM):
             raise ConfigError(f"The sandbox needs {PROGRAM}, which is missing. {OPT_OUT}")
-        self._layout = layout
         self._network = network
-        self._gitconfig = gitconfig
 
-    def __call__(self, launch: Launch) -> list[str]:
-        folder = tempfile.TemporaryDirectory(prefix="ferrule-", ignore_cleanup_errors=True)
-        scratch = os.path.realpath(launch.cleanup.enter_context(folder))
-        Path(scratch, ".gitconfig").write_text(self._gitconfig)
-        rules = [_BASE, _NETWORK] if self._network else [_BASE]
+    def command(self, launch: Launch, view: View, shared: Shared, given: Collection[str]) -> list[str]:
+        variables = {"TMPDIR": str(view.tmp), "GIT_CONFIG_SYSTEM": f"{view.settings}/gitconfig"}
+        rules = [_BASE, _NETWORK]
+        if not self._network:
+            # There is one loopback for the whole machine, so only the ports that the user named are open.
+            ports = [
+                shared.proxy_port(),
+                *(site.port or "*" for site in shared.proxy.sites if is_local(site.host)),
+            ]
+            rules = [_BASE, *map(_PORT.format, ports)]
+            variables |= proxy_variables(shared.proxy_port())
         # Paths travel as parameters, so that no name can be read as a rule.
-        parameters = ["-D", f"SCRATCH={scratch}"]
-        for number, (path, access) in enumerate(self._layout.entries()):
+        parameters = ["-D", f"SCRATCH={view.tmp}", "-D", f"SETTINGS={view.settings}"]
+        for number, (path, access) in enumerate(view.entries):
             parameters += ["-D", f"PATH{number}={path}"]
             rules.append(_RULES[access].format(f'(param "PATH{number}")'))
-        env = ["/usr/bin/env", f"HOME={scratch}", f"TMPDIR={scratch}"]
+        env = [f"{name}={value}" for name, value in variables.items() if name not in given]
+        env = ["/usr/bin/env", f"HOME={view.tmp / HOME}", *env]
         return [PROGRAM, "-p", "\n".join(rules), *parameters, *env, *under_keeper(launch)]

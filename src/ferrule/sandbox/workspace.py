@@ -1,22 +1,33 @@
 """Where commands run and what they may reach: the settings that the shell and Python tools share."""
 
 import os
+import re
 import shutil
 import site
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, Unpack, cast
 
 from ferrule.errors import ConfigError, refuse_unknown
-from ferrule.runtime.process import Process, Supervisor, ask, under_keeper
-from ferrule.sandbox import seatbelt
-from ferrule.sandbox.bubblewrap import Bubblewrap
+from ferrule.runtime.hosts import Site, read_site
+from ferrule.runtime.process import Launch, Process, under_keeper
+from ferrule.runtime.secrets import hide_secrets
+from ferrule.sandbox import bubblewrap, seatbelt
 from ferrule.sandbox.environment import child_environment
-from ferrule.sandbox.layout import OPT_OUT, Layout, real, system_paths
-from ferrule.sandbox.pythons import project_environment, python_paths
-from ferrule.toolkits.settings import require_switch
+from ferrule.sandbox.layout import OPT_OUT, Layout, View, real, system_paths
+from ferrule.sandbox.pythons import environment_for, python_paths
+from ferrule.sandbox.rebuildable import is_rebuildable
+from ferrule.sandbox.repository import GitSettings, repository_around
+from ferrule.sandbox.run_later import hooks_folder
+from ferrule.sandbox.secret_files import Allowed, Secrets, version_in_git
+from ferrule.sandbox.shared import Shared, end_shared, shared_by
+from ferrule.sandbox.toolchains import cargo_cache, toolchains
 from ferrule.tools.toolkit import ToolkitOptions
+
+_STAND_IN = b"# This file holds secrets, so the sandbox withholds it. Ask the user if you need it.\n"
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -24,12 +35,17 @@ StrPath: TypeAlias = str | os.PathLike[str]
 class SandboxOptions(TypedDict, total=False):
     sandbox: bool
     """False runs commands with all of this program's access."""
-    network: bool
+    network: bool | Sequence[str]
+    """The hosts that commands may reach, or True for the machine's whole network."""
     read_paths: StrPath | Iterable[StrPath]
     """Further files and folders that commands may read."""
     write_paths: StrPath | Iterable[StrPath]
     env: Mapping[str, str]
     """Variables to add. These are not filtered."""
+    allow_secrets: Allowed
+    """Files such as `.env` that commands may read, or True for all."""
+    checkpoints: bool
+    """False keeps no copies, so a rewind cannot undo commands."""
 
 
 class WorkspaceOptions(SandboxOptions, ToolkitOptions, total=False):
@@ -58,36 +74,64 @@ class Workspace:
         self.path = real(given)
         if not self.path.is_dir():
             raise ConfigError(f"The workspace {str(self.path)!r} is a file. Pass a folder.")
-        self.sandboxed = options.get("sandbox", True)
-        self.network = options.get("network", not self.sandboxed)
-        require_switch(sandbox=self.sandboxed, network=self.network)
+        self.sandboxed = _switch("sandbox", options.get("sandbox", True))
+        self.checkpoints = _switch("checkpoints", options.get("checkpoints", True))
+        network = options.get("network", not self.sandboxed)
+        self.has_whole_network = network is True
+        self.sites = _sites(network)
+        self.ask_host: Callable[[str], bool] | None = None
+        """A front end with a person at it sets this. It is called on a thread, for a host that is not listed."""
         self._env = _variables(options.get("env") or {})
         self._writable = [given, *_paths("write_paths", options.get("write_paths"))]
         readable = _paths("read_paths", options.get("read_paths"))
-        self._supervisor: Supervisor = under_keeper
+        self._secrets = Secrets(options.get("allow_secrets"), str(self.path))
+        self._shown = [real(path) for path in (*self._writable, *readable)]
         if self.sandboxed:
-            self._supervisor = self._confine(readable, list(pythons))
-        elif not self.network:
+            self._confine(readable, list(pythons))
+        elif not self.has_whole_network:
             raise ConfigError(
-                "network=False needs the sandbox to enforce it. Drop it, or drop sandbox=False."
+                f"network={'[...]' if self.sites else False} needs the sandbox to enforce it. "
+                "Drop it, or drop sandbox=False."
             )
 
-    def _confine(self, readable: list[Path], pythons: list[Path]) -> Supervisor:
-        home = real(Path(os.path.expanduser("~")))
+    def _confine(self, readable: list[Path], pythons: list[Path]) -> None:
+        self._home = home = real(Path(os.path.expanduser("~")))
         roots = [real(path) for path in self._writable]
-        if Path("/") in (*roots, *map(real, readable)) or self.path == home:
+        if Path("/") in self._shown or self.path == home:
             place = "your home folder" if self.path == home else "the whole file system"
             raise ConfigError(
                 f"A sandbox that holds {place} would guard nothing. "
                 f"Work in a project's folder, or name one with workspace=. {OPT_OUT}"
             )
-        readable = [*readable, *system_paths(), *python_paths(self.path, roots, pythons)]
+        self._git = GitSettings(self.path, home)
+        tools, self._tool_variables = toolchains(home, roots)
+        readable = [*readable, *system_paths(), *python_paths(self.path, roots, pythons), *tools]
+        readable += [*self._git.paths, cargo_cache(home)]
+        self._sandbox: seatbelt.Seatbelt | bubblewrap.Bubblewrap
         if sys.platform == "darwin":
-            layout = Layout(self._writable, [*readable, *seatbelt.SYSTEM_PATHS], home)
-            return seatbelt.Seatbelt(layout, network=self.network, gitconfig=self._git_identity())
-        layout = Layout(self._writable, [*readable, Path(bash := self.bash())], home)
-        return Bubblewrap(
-            self._find("bwrap"), bash, layout, network=self.network, gitconfig=self._git_identity()
+            self._layout = Layout(self._writable, [*readable, *seatbelt.SYSTEM_PATHS], home)
+            self._sandbox = seatbelt.Seatbelt(network=self.has_whole_network)
+            return
+        self._layout = Layout(self._writable, [*readable, Path(bash := self.bash())], home)
+        programs = self._find("bwrap"), self._find("nsenter", "/usr/bin"), bash
+        self._sandbox = bubblewrap.Bubblewrap(*programs, self._layout, network=self.has_whole_network)
+
+    @property
+    def roots(self) -> list[str]:
+        """The folders to checkpoint: the workspace, then the other writable ones that are no caches."""
+        folders = [path for path in dict.fromkeys(map(real, self._writable)) if path.is_dir()]
+        others = [path for path in folders if not any(map(path.is_relative_to, set(folders) - {path}))]
+        work = (path for path in others if ".cache" not in path.parts and not is_rebuildable(str(path)))
+        return [str(self.path), *(str(path) for path in work if not self.path.is_relative_to(path))]
+
+    @property
+    def writes_only_to_roots(self) -> bool:
+        return all(any(map(real(path).is_relative_to, self.roots)) for path in self._writable)
+
+    def allows_change(self, path: Path) -> bool:
+        """Whether `write_paths` names this path, or a folder around it within the workspace."""
+        return any(
+            path.is_relative_to(named) for named in map(real, self._writable[1:]) if named != self.path
         )
 
     def _find(self, program: str, *fallback: str) -> str | None:
@@ -102,51 +146,122 @@ class Workspace:
             return found
         raise ConfigError("bash is not on PATH. Install it with your system's package manager.")
 
-    def _git_identity(self) -> str:
-        """The name and address from the user's hidden git settings, without which git refuses to commit."""
-        git = self._find("git")
-        if git is None:
-            return ""
-        query = [git, "config", "--global", "--includes", "-z", "--get-regexp", r"^user\.(name|email)$"]
-        found = ask(query, cwd=str(self.path), env=child_environment())
-        text = ""
-        for entry in filter(None, os.fsdecode(found.stdout).split("\0")):
-            key, _, value = entry.partition("\n")
-            quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-            text += f'[user]\n{key.removeprefix("user.")} = "{quoted}"\n'
-        return text
+    def shared(self, session: str | None) -> Shared:
+        """Toolkits with the same workspace and the same network share one."""
+        shared = shared_by(self._key(session), self.sites)
+        shared.proxy.ask = self.ask_host
+        return shared
 
-    def start(self, argv: Sequence[str], *, leave: bool = False, give_fds: Sequence[int] = ()) -> Process:
-        """Start `argv` in the workspace, and in the sandbox unless it is to `leave`."""
+    def end_session(self, session: str | None) -> None:
+        end_shared(self._key(session))
+
+    def _key(self, session: str | None) -> Hashable:
+        return session, self.path, self.sites, self.has_whole_network
+
+    def start(
+        self,
+        argv: Sequence[str],
+        session: str | None = None,
+        *,
+        leave: bool = False,
+        reveal: bool = False,
+        give_fds: Sequence[int] = (),
+    ) -> Process:
+        """Start `argv` in the workspace, and in the sandbox unless it is to `leave`. `reveal` shows secret files."""
         confined = self.sandboxed and not leave
         # Unbuffered, or a script that is stopped or polled would seem to have printed nothing.
         env = {"PYTHONUNBUFFERED": "1"} | child_environment(minimal=confined) | {"PWD": str(self.path)}
+        env |= self._python_first(env.get("PATH", os.defpath), confined)
         if confined:
-            env |= self._python_first(env.get("PATH", os.defpath))
-        supervisor = self._supervisor if confined else under_keeper
+            env |= self._tool_variables | {"GIT_OPTIONAL_LOCKS": "0"}
+        supervisor = partial(self._in_sandbox, self.shared(session), reveal) if confined else under_keeper
         return Process(
             argv, env=env | self._env, cwd=str(self.path), supervisor=supervisor, give_fds=give_fds
         )
 
-    def _python_first(self, path: str) -> dict[str, str]:
-        """Shims such as pyenv's are hidden with the home folder, so `python` must be found another way."""
-        folders = [os.path.dirname(sys.executable), path]
-        env = {"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {}
-        if project := project_environment(self.path):
-            folders.insert(0, str(project / "bin"))
-            env["VIRTUAL_ENV"] = str(project)
+    def withheld(self) -> list[Path]:
+        """Not in dependencies, and not those that `read_paths` or `write_paths` name themselves."""
+        found = {
+            Path(path) for root in self._shown if root.is_dir() for path in self._secrets.under(str(root))
+        }
+        return sorted(found - set(self._shown))
+
+    def _in_sandbox(self, shared: Shared, reveal: bool, launch: Launch) -> list[str]:
+        launch.cleanup.enter_context(shared.in_use())
+        # Where crates can be downloaded, cargo needs a cache that it can write to.
+        is_offline = not (self.sites or self.has_whole_network or self.ask_host)
+        own = Path(tempfile.mkdtemp(dir=shared.folder(cargo_cache(self._home) if is_offline else None)))
+        launch.cleanup.callback(shutil.rmtree, own, ignore_errors=True)
+        (settings := own / "settings").mkdir()
+        withheld = [] if reveal else self.withheld()
+        self._git.write(
+            settings, settings if sys.platform == "darwin" else Path(bubblewrap.SETTINGS), withheld
+        )
+        # With git's version in its place, a tracked file looks unchanged, and no commit damages it.
+        contents = {path: version_in_git(str(path)) or _STAND_IN for path in withheld}
+        around = repository_around(self.path, self._home)
+        if not reveal:
+            for folder in (self.path, *(path for path, access in around.items() if access == "read")):
+                contents |= _configs_without_logins(folder)
+        stand_ins = {path: own / str(number) for number, path in enumerate(contents)}
+        for path, stand_in in stand_ins.items():
+            stand_in.write_bytes(contents[path])
+        hooks = hooks_folder(self.path)
+        entries = self._layout.entries(around, [hooks] if hooks else [], stand_ins)
+        tmp = own.parent / "tmp"
+        return self._sandbox.command(launch, View(entries, stand_ins, settings, tmp), shared, self._env)
+
+    def _python_first(self, path: str, confined: bool) -> dict[str, str]:
+        """`python` and `pip` are the project's, inside the sandbox and outside it."""
+        folders, env = [path], {}
+        if confined and not (self.path / ".python-version").exists():
+            folders.insert(0, os.path.dirname(sys.executable))
+        if confined and site.ENABLE_USER_SITE:
+            env["PYTHONUSERBASE"] = site.getuserbase()
+        if environment := environment_for(self.path):
+            folders.insert(0, str(environment / "bin"))
+            env["VIRTUAL_ENV" if (environment / "pyvenv.cfg").exists() else "CONDA_PREFIX"] = str(environment)
         return env | {"PATH": os.pathsep.join(folders)}
+
+
+def _configs_without_logins(folder: Path) -> dict[Path, bytes]:
+    """A remote's URL often holds a token. Seatbelt cannot show a stand-in, and git needs the file."""
+    config = folder / "config" if (folder / "HEAD").is_file() else folder / ".git" / "config"
+    if sys.platform == "darwin" or real(config) != config or not config.is_file():
+        return {}
+    text = os.fsdecode(config.read_bytes())
+    hidden = re.sub(r"(?im)^(\s*extraheader\s*=).*", r"\1", hide_secrets(text))
+    return {config: os.fsencode(hidden)} if hidden != text else {}
 
 
 def describe_sandbox(options: SandboxOptions) -> str:
     """The end of a tool's description."""
     if not options.get("sandbox", True):
         return ""
-    offline = " There is no network, and one process cannot reach another call's ports."
+    network = options.get("network", False)
+    reach = " There is no network beyond localhost."
+    if network:
+        reach = (
+            "" if network is True else f" Besides localhost, only these hosts are open: {', '.join(network)}."
+        )
     return (
-        " It runs in a sandbox: only the working directory is writable, other user files are hidden, "
-        f"and /tmp is private to each process.{'' if options.get('network') else offline}"
+        " It runs in a sandbox: only the working directory is writable, other user files are hidden, and "
+        f"secret files such as .env are withheld. Your calls share /tmp and localhost.{reach}"
     )
+
+
+def _switch(option: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ConfigError(f"{option}= must be True or False, not {value!r}.")
+    return value
+
+
+def _sites(network: object) -> tuple[Site, ...]:
+    if isinstance(network, bool):
+        return ()
+    if isinstance(network, str) or not isinstance(network, Collection):
+        raise ConfigError(f"network= must be True or False, or a list of hosts, not {network!r}.")
+    return tuple(read_site(entry, "network") for entry in network)
 
 
 def _existing(option: str, path: StrPath) -> Path:

@@ -16,8 +16,9 @@ Line: TypeAlias = tuple[str, str]
 
 _RESULT_LINES = 4
 _DIFF_LINES = 30
+_LISTED_FILES = 12
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
-_IN_DIFF = {"edit_file": ("old_str", "new_str"), "write_file": ("content",)}
+_IN_DIFF = {"edit_file": ("old_str", "new_str", "more_edits"), "write_file": ("content",)}
 _CLIPPED = re.compile(r"\[[^\]\n]{0,40}clipped")
 """Any of the notes that stand where a text, a diff or one of its lines was shortened."""
 
@@ -44,7 +45,8 @@ def result_lines(
 ) -> Iterator[Line]:
     """`width` is in columns. Diffs and errors may wrap beyond it, because their ends matter."""
     lines = styled_lines(message.content, "red" if message.is_error else "dim")
-    written = (args or {}).get("content") if message.name == "write_file" and not message.is_error else None
+    is_new = message.name == "write_file" and message.content.startswith("Created")
+    written = (args or {}).get("content") if is_new else None
     if isinstance(written, str) and written:
         lines += [(f"+{line}", "green") for line, _ in styled_lines(written)]
     is_diff = any(style in ("cyan", "green") for _, style in lines)
@@ -87,7 +89,22 @@ def leaves_sandbox(pending: Pending) -> bool:
 
 def rewind_lines(rewind: Rewind) -> Iterator[Line]:
     yield f"Rewound to record {rewind.to}." if rewind.to else "Rewound to the start.", ""
-    for path in rewind.restored:
-        yield f"Restored {printable(path.removeprefix(os.getcwd() + os.sep))}", "green"
+    removed = set(rewind.removed)
+    yield from _listing("Restored {}", [path for path in rewind.restored if path not in removed], "green")
+    yield from _listing("Removed {}", rewind.removed, "green")
+    yield from _listing("Kept {}, which may hold your own work", rewind.kept, "yellow")
+    yield from _listing("Left out of undo: {}", rewind.left_out, "yellow")
+    if rewind.set_aside:
+        yield f"In case any of it was yours, what this replaced is in {printable(rewind.set_aside)}", "yellow"
     for call in rewind.not_undone:
         yield f"Not undone: {describe_call(call.name, call.args)}", "yellow"
+
+
+def _listing(template: str, paths: list[str], style: str) -> Iterator[Line]:
+    """All that changed inside a `.git` is one entry."""
+    short = (path.removeprefix(os.getcwd() + os.sep) for path in paths)
+    names = list(dict.fromkeys(re.sub(r"((^|/)\.git/).*", r"\1", path, flags=re.DOTALL) for path in short))
+    for name in names[:_LISTED_FILES]:
+        yield template.format(printable(name).replace("\n", "\\n")), style
+    if len(names) > _LISTED_FILES:
+        yield template.format(f"{len(names) - _LISTED_FILES:,} more"), style

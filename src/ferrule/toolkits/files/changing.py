@@ -8,11 +8,15 @@ import stat
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import PurePath
 from typing import IO, Literal
 
 from ferrule.errors import ToolError
 from ferrule.journal.records import FileChanged
 from ferrule.runtime.threads import in_thread
+from ferrule.sandbox.secret_files import note_as_own, own_files
+from ferrule.toolkits.checkpoints.scanning import FOLDER
 from ferrule.toolkits.files.disk import (
     Splice,
     digest,
@@ -93,6 +97,8 @@ class Change:
     def _preview(self) -> str:
         real, _ = self._locate()
         remove_leftovers(real)  # A call that was killed is previewed when its run resumes.
+        if self.scope.secrets.withholds(real, os.path.basename(self.path)):
+            return f"{self.action.title()} {self.scope.show(real)} [its text is clipped, since previews are stored]"
         with self._opened(real) as file:
             plan = self.planner(self.scope, real, file)
             name = self.scope.show(real)
@@ -104,6 +110,7 @@ class Change:
 
     def _prepare(self, real: str, context: RunContext, seen: Seen) -> _Prepared:
         name = self.scope.show(real)
+        self.scope.admit(self.path, real, changing=True, approved=context.approved)
         remove_leftovers(real)
         with self._opened(real) as file:
             version = version_of(file)
@@ -112,7 +119,9 @@ class Change:
             if stale and plan.blind:
                 raise ToolError(f"{name} has changed since you read it. Read it again, then retry.")
             report = plan.summary
-            if self.action == "edit":
+            if self.action == "write" and file and not seen.knows(real) and self.scope.guarded:
+                report += " You had not read it."
+            if file and self.action != "delete":
                 report += f"\n{plan.diff(RESULT_DIFF_CHARS)}"
             if stale:
                 report += "\n[The file has also changed elsewhere since you read it. Read it again.]"
@@ -124,6 +133,7 @@ class Change:
     def _commit(self, real: str, prepared: _Prepared, seen: Seen) -> None:
         if not prepared.needed:
             return
+        is_own = prepared.version is None or real in own_files()
         with self._opened(real) as file:
             if version_of(file) != prepared.version:
                 raise ToolError(f"{self.path} was changed by something else just now. Read it, then retry.")
@@ -131,6 +141,8 @@ class Change:
                 os.unlink(real)
             else:
                 replace_content(real, spliced(file or io.BytesIO(), prepared.plan.splices))
+        if is_own:
+            note_as_own(real)
         # After an edit to a stale file, the caller still has not seen the other changes.
         if not prepared.stale:
             with open_content(real) or contextlib.nullcontext() as file:
@@ -167,7 +179,8 @@ def _records(path: str, name: str, file: IO[bytes] | None, plan: Plan, call_id: 
     before = digest(old) if file else None
     after = None if plan.splices is None else digest(old, splices)
     mode = os.lstat(path).st_mode if file else None
-    return [
+    new_folders = takewhile(lambda folder: not os.path.lexists(folder), map(str, PurePath(path).parents))
+    return [FileChanged(call_id, folder, None, FOLDER) for folder in new_folders] + [
         FileChanged(call_id, path, before, after, new_start, new_end, read_span(old, start, end), mode)
         for start, end, new_start, new_end in spans
     ]

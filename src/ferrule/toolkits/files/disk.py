@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import glob
 import hashlib
 import io
 import os
@@ -112,27 +111,39 @@ def staging_path(path: str) -> str:
     return f"{_staging_prefix(path)}{os.urandom(4).hex()}.tmp"
 
 
-def remove_leftovers(path: str) -> None:
-    """Remove the copy that a process left beside `path` when it was killed while writing it."""
-    for leftover in glob.glob(f"{glob.escape(_staging_prefix(path))}*.tmp"):
-        with contextlib.suppress(OSError):
-            os.unlink(leftover)
+def remove_leftovers(*paths: str) -> None:
+    """Remove the copies that a process left beside these files when it was killed while writing them."""
+    prefixes = set(map(_staging_prefix, paths))
+    for folder in set(map(os.path.dirname, paths)):
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.endswith(".tmp") and entry.path[: -len("12345678.tmp")] in prefixes:
+                    os.unlink(entry)
 
 
-def replace_content(path: str, chunks: Iterable[bytes], mode: int | None = None) -> None:
-    """Write a whole copy beside the file, then swap it in, so that a failure leaves the old content."""
+def replace_content(
+    path: str, chunks: Iterable[bytes], mode: int | None = None, *, new_file: bool = False, sync: bool = True
+) -> None:
+    """Write a whole copy beside the file, then swap it in, so that a failure leaves the old content.
+
+    With `new_file`, other hard links to the present file keep its content. Without `sync`, the caller syncs.
+    """
     check_place(path)
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
     old = os.stat(path) if os.path.isfile(path) and not os.path.islink(path) else None
+    old = None if old and new_file and old.st_nlink > 1 else old
     staged = staging_path(path)
     permissions = 0o666 if old is None and mode is None else 0o600
     try:
         with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, permissions)) as file:
             file.writelines(chunks)
-            _flush(file)
+            if sync:
+                _flush(file)
         if old is not None and not _take_identity(staged, path, old):
             _overwrite(path, staged)
+            if mode is not None and mode != old.st_mode:
+                os.chmod(path, stat.S_IMODE(mode))
             return
         if mode is not None:
             os.chmod(staged, stat.S_IMODE(mode))

@@ -5,8 +5,11 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import TypeAlias
+from unicodedata import normalize
 
 from ferrule.errors import ConfigError, ToolError
+from ferrule.sandbox.run_later import runs_later
+from ferrule.sandbox.secret_files import Allowed, Secrets
 from ferrule.toolkits.settings import require_positive
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -39,7 +42,15 @@ def explained(action: str, path: str) -> Iterator[None]:
 class Scope:
     """The allowed roots and the size limit. With `guarded` off, every path is allowed."""
 
-    def __init__(self, allowed_paths: AllowedPaths, max_file_size: int | None, guarded: bool = True) -> None:
+    def __init__(
+        self,
+        allowed_paths: AllowedPaths,
+        max_file_size: int | None,
+        guarded: bool = True,
+        *,
+        allow_secrets: Allowed = False,
+        asks: bool = False,
+    ) -> None:
         if max_file_size is not None:
             require_positive(int, max_file_size=max_file_size)
         self.max_file_size = max_file_size
@@ -54,6 +65,35 @@ class Scope:
             )
         self._as_given = [os.path.abspath(os.path.expanduser(path)) for path in given]
         self.roots = list(dict.fromkeys(map(os.path.realpath, self._as_given)))
+        self.asks = asks
+        """Whether a sensitive file is asked about, or refused."""
+        self.secrets = Secrets(
+            allow_secrets is True or not guarded or [*self._listed(allow_secrets)], self.base
+        )
+
+    def _listed(self, allow_secrets: Allowed) -> Iterator[str]:
+        """Naming a file in `allowed_paths` allows it too."""
+        yield from Secrets(allow_secrets, self.base).allowed
+        yield from filter(os.path.isfile, self.roots)
+
+    def sensitivity(self, path: str, real: str, *, changing: bool) -> tuple[str, str] | None:
+        """Why a call may not simply go ahead, and the setting that would allow it."""
+        if self.secrets.withholds(real, os.path.basename(path)):
+            return f"{self.show(real)} holds secrets", "allow_secrets"
+        if changing and self.guarded and (found := runs_later(real)):
+            runner, folder = found
+            if not any(is_within(root, folder) and is_within(real, root) for root in self.roots):
+                return f"{self.show(real)} is no ordinary file: {runner}, as the user", "allowed_paths"
+        return None
+
+    def admit(self, path: str, real: str, *, changing: bool, approved: bool) -> None:
+        if not (self.asks and approved) and (found := self.sensitivity(path, real, changing=changing)):
+            how = (
+                "Call again, and the user will be asked"
+                if self.asks
+                else f"The user can name it in {found[1]}"
+            )
+            raise ToolError(f"{found[0]}, so it is withheld. Ask the user if you need it. {how}.")
 
     def show(self, path: str) -> str:
         return shown(path, self.base)
@@ -64,7 +104,7 @@ class Scope:
             raise ToolError(f"{path[:80]!r} is not a path. Give the path of a file, such as notes/todo.txt.")
         if changing and path.endswith(("/", os.sep)):
             raise ToolError(f"{path} names a directory. Give the path of a file.")
-        full = self._anchored(os.path.expanduser(path))
+        full = _as_stored(self._anchored(os.path.expanduser(path)))
         folder, name = os.path.split(full)
         real = _real(full) if follow or name in ("", ".", "..") else os.path.join(_real(folder), name)
         if not self.guarded:
@@ -120,6 +160,18 @@ class Scope:
         # Only the part below a root counts, so naming .git/hooks in allowed_paths permits it.
         root = max((root for root in self.roots if is_within(path, root)), key=len, default="")
         return any(part.lower().rstrip(". ") == ".git" for part in PurePath(path[len(root) :]).parts)
+
+
+def _as_stored(path: str) -> str:
+    """The same letters can be encoded in two ways, and names from macOS use the one that no model writes."""
+    folder, name = os.path.split(path)
+    if path.isascii() or folder == path or os.path.lexists(path):
+        return path
+    found = _as_stored(folder)
+    with contextlib.suppress(OSError):
+        same = (each for each in os.listdir(found) if normalize("NFC", each) == normalize("NFC", name))
+        name = name if os.path.lexists(os.path.join(found, name)) else next(same, name)
+    return os.path.join(found, name)
 
 
 def _real(path: str) -> str:

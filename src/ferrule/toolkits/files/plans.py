@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from typing import IO
 
 from ferrule.errors import ToolError
@@ -31,6 +31,8 @@ class Plan:
     """Takes a limit in characters. It reads the file, so it must come before the change."""
     blind: bool = True
     """Whether it could destroy text that the caller has not seen."""
+    line: int = 1
+    """Where the first splice starts."""
 
 
 def plan_write(
@@ -116,6 +118,39 @@ def plan_edit(
         f"Replaced {count} in {name}.{encoding.remark}",
         lambda limit: diff_splices(file, encoding, splices, lines[0], limit),
         blind=len(splices) > 1,
+        line=lines[0],
+    )
+
+
+def plan_edits(
+    scope: Scope,
+    path: str,
+    file: IO[bytes] | None,
+    edits: list[tuple[str, str, bool]],
+    codec: str | None = None,
+) -> Plan:
+    """All or none. Each is matched against the file as it is now, so they must not overlap."""
+    plans = []
+    for number, (old, new, every) in enumerate(edits, 1):
+        try:
+            plans.append(plan_edit(scope, path, file, old, new, every, codec))
+        except ToolError as error:
+            if len(edits) == 1:
+                raise
+            raise ToolError(f"No edit was made. Edit {number} of {len(edits)}: {error}") from None
+    if len(plans) == 1 or file is None:
+        return plans[0]
+    name = scope.show(path)
+    splices = sorted(splice for plan in plans for splice in plan.splices or ())
+    if any(later.start < earlier.end for earlier, later in pairwise(splices)):
+        raise ToolError(f"No edit was made, because two of them overlap in {name}. Join those into one.")
+    scope.check_size(path, size_of(file) + sum(len(s.data) - (s.end - s.start) for s in splices), "would be")
+    encoding = text_encoding(file, name, codec)
+    return Plan(
+        splices,
+        f"Made {len(plans)} edits in {name}.{encoding.remark}",
+        lambda limit: diff_splices(file, encoding, splices, min(plan.line for plan in plans), limit),
+        blind=any(plan.blind for plan in plans),
     )
 
 

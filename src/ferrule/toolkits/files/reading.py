@@ -3,7 +3,7 @@
 import heapq
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from ferrule.documents.viewing import document_lines, image_in
@@ -98,7 +98,7 @@ def _lines(pieces: Iterator[str], skip: int) -> Iterator[str]:
         yield line
 
 
-def list_page(folder: str, name: str, offset: int) -> str:
+def list_page(folder: str, name: str, offset: int, is_withheld: Callable[[str], bool]) -> str:
     if os.path.isfile(folder):
         raise ToolError(f"{name} is a file, not a directory. Use read_file.")
     with os.scandir(folder) as scan:
@@ -106,7 +106,7 @@ def list_page(folder: str, name: str, offset: int) -> str:
     rows: list[str] = []
     room = PAGE_CHARS
     for number, entry in enumerate(entries[offset - 1 :], offset):
-        row = _describe(entry)
+        row = _describe(entry) + " (withheld: it holds secrets)" * is_withheld(entry.path)
         room -= len(row) + 1
         if room < 0 or len(rows) == PAGE_ENTRIES:
             rows.append(f"[More follows. Continue with offset={number}, or use glob.]")

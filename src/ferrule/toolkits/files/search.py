@@ -14,6 +14,7 @@ from ferrule.errors import ToolError
 from ferrule.runtime.process import Peer
 from ferrule.runtime.protected import is_protected_file
 from ferrule.runtime.threads import in_thread
+from ferrule.sandbox.secret_files import own_files
 from ferrule.toolkits.files.encodings import known_codec
 from ferrule.toolkits.files.paths import Scope, explained
 from ferrule.toolkits.files.reading import PAGE_CHARS
@@ -40,6 +41,7 @@ async def search(scope: Scope, path: str, offset: int, seconds: float, **request
         known_codec(request["encoding"])
     request |= {"starts": starts, "roots": scope.roots, "base": scope.base}
     request |= {"max_file_size": scope.max_file_size, "seconds": seconds}
+    request |= {"allow_secrets": scope.secrets.allows_all or [*scope.secrets.allowed, *own_files()]}
     page = _Page(offset, request.get("context", 0))
     # Isolated mode, so that a module written into the working directory is never imported.
     argv = [sys.executable, "-I", "-c", _PROGRAM, *await in_thread(_package_folders)]
@@ -59,12 +61,16 @@ async def search(scope: Scope, path: str, offset: int, seconds: float, **request
         return ToolResult(False, page.text(), f"The search process failed with exit code {code}.")
     if page.hits < offset:
         hint = "" if request["include_ignored"] else " Files that .gitignore lists were left out."
+        if not request["pattern"] and "**" not in (pattern := request["glob"]):
+            hint = f" This pattern does not look in subfolders; **/{pattern} does."
         page.rows = [f"There are only {page.hits:,} matches." if page.hits else f"No matches.{hint}"]
     return ToolResult(content=page.text())
 
 
 def _starts(scope: Scope, path: str) -> list[str]:
     starts = scope.starts(path)
+    if os.path.islink(path) and scope.secrets.withholds(starts[0], os.path.basename(path)):
+        raise ToolError(f"{path} holds secrets, so it is withheld from searches.")
     if starts != scope.roots:
         os.stat(starts[0])
     return starts

@@ -15,6 +15,7 @@ from typing import IO, Any, TypeAlias
 
 from ferrule.documents.document import DocumentError
 from ferrule.documents.viewing import document_lines
+from ferrule.sandbox.secret_files import Secrets
 from ferrule.text.decoding import is_unicode
 from ferrule.toolkits.files.disk import CHUNK, as_text, open_file, size_of
 from ferrule.toolkits.files.encodings import file_encoding
@@ -41,11 +42,14 @@ def main() -> None:
     except (re.error, ValueError, OverflowError, RecursionError) as error:
         _say("error", "", f"The pattern is invalid: {error}. To match a special character, escape it.")
         return
+    secrets = Secrets(request["allow_secrets"], request["base"])
     for start in request["starts"]:
         for path, entry in _candidates(start, glob, request):
             name = shown(path, request["base"]).replace("\n", "\\n")
             if not pattern:
                 _say("hit", path, name + "/" * bool(entry and entry.is_dir(follow_symlinks=False)))
+            elif secrets.withholds(path):
+                _say("skipped", path, "withheld: it holds secrets")
             elif entry is None or entry.is_file(follow_symlinks=False):
                 _grep_file(path, name, pattern, request, named=entry is None)
 

@@ -38,6 +38,9 @@ class Seen:
             if len(self._versions) > MAX_FILES:
                 self._versions.popitem(last=False)
 
+    def knows(self, path: str) -> bool:
+        return path in self._versions
+
     def is_stale(self, path: str, version: Version) -> bool:
         return version is not None and self._versions.get(path, version) != version
 

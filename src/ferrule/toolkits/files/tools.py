@@ -7,13 +7,16 @@ from pathlib import PurePath
 from typing import Annotated, Any, Unpack
 
 from pydantic import BeforeValidator, Field
+from typing_extensions import TypedDict
 
+from ferrule.errors import ToolError
 from ferrule.messages import Media
 from ferrule.runtime.threads import in_thread
+from ferrule.sandbox.secret_files import Allowed
 from ferrule.toolkits.files.changing import Change
 from ferrule.toolkits.files.disk import open_file, size_of
 from ferrule.toolkits.files.paths import AllowedPaths, Scope, explained
-from ferrule.toolkits.files.plans import plan_delete, plan_edit, plan_write
+from ferrule.toolkits.files.plans import plan_delete, plan_edits, plan_write
 from ferrule.toolkits.files.reading import MAX_ENTRY_OFFSET, list_page, read_page
 from ferrule.toolkits.files.search import search, split_glob
 from ferrule.toolkits.files.seen import Seen, seen_by, version_of
@@ -23,6 +26,7 @@ from ferrule.tools.base import Arguments, ToolOptions
 from ferrule.tools.toolkit import ToolkitOptions
 
 MAX_CONTEXT_LINES = 20
+MAX_EDITS = 100
 MAX_PATTERN_CHARS = 10_000
 
 Position = Annotated[int, Field(ge=1)]
@@ -30,6 +34,11 @@ Position = Annotated[int, Field(ge=1)]
 Offset = Annotated[int, Field(ge=0)]
 Pattern = Annotated[str, Field(min_length=1, max_length=MAX_PATTERN_CHARS)]
 PathText = Annotated[str, BeforeValidator(lambda path: str(path) if isinstance(path, PurePath) else path)]
+
+
+class Edit(TypedDict):
+    old_str: str
+    new_str: str
 
 
 def _write(scope: Scope, path: str, content: str, encoding: str | None = None) -> Change:
@@ -43,11 +52,14 @@ def _edit(
     new_str: str,
     replace_all: bool | None = None,
     encoding: str | None = None,
+    more_edits: list[Edit] | None = None,
 ) -> Change:
     every = not scope.guarded if replace_all is None else replace_all
-    return Change(
-        scope, "edit", path, partial(plan_edit, old=old_str, new=new_str, every=every, codec=encoding)
-    )
+    edits = [
+        (old_str, new_str, every),
+        *((edit["old_str"], edit["new_str"], False) for edit in more_edits or ()),
+    ]
+    return Change(scope, "edit", path, partial(plan_edits, edits=edits, codec=encoding))
 
 
 def _delete(scope: Scope, path: str) -> Change:
@@ -71,10 +83,25 @@ class _Files:
         self.search_timeout = search_timeout
 
     def options(self, name: str) -> ToolOptions:
-        if name not in _CHANGES:
-            return {"read_only": True}
-        effect: Any = "delete" if name == "delete_file" else "write"
-        return {"effects": [effect], "preview": partial(self._preview, name)}
+        options: ToolOptions = {"read_only": True}
+        if name in _CHANGES:
+            effect: Any = "delete" if name == "delete_file" else "write"
+            options = {"effects": [effect], "preview": partial(self._preview, name)}
+        if self.scope.asks and name in ("read_file", *_CHANGES):
+            options["caution"] = partial(self._caution, name)
+        return options
+
+    async def _caution(self, name: str, arguments: Arguments, context: RunContext) -> str:
+        def look(path: str) -> str:
+            try:
+                real = self.scope.resolve(path, follow=name != "delete_file")
+            except ToolError:
+                return ""  # The call itself will say what is wrong.
+            found = self.scope.sensitivity(path, real, changing=name in _CHANGES)
+            shared = " The model and the journal may get them." * bool(found and found[1] == "allow_secrets")
+            return f"Caution: {found[0]}.{shared}" if found else ""
+
+        return await in_thread(look, arguments["path"])
 
     def _scope(self, run: RunContext) -> Scope:
         return self.scope if run.from_model else self.direct
@@ -107,6 +134,7 @@ class _Files:
 
         def read() -> str | Media:
             real = scope.resolve(path)
+            scope.admit(path, real, changing=False, approved=run.approved)
             with open_file(real) as file:
                 scope.check_size(real, size_of(file))
                 # Noted for a binary or too short file as well, or reading again could never clear it.
@@ -143,6 +171,7 @@ class _Files:
         new_str: str,
         replace_all: bool | None = None,
         encoding: str | None = None,
+        more_edits: Annotated[list[Edit], Field(max_length=MAX_EDITS)] | None = None,
         *,
         run: RunContext,
     ) -> str:
@@ -154,8 +183,9 @@ class _Files:
             new_str: The text to put in its place.
             replace_all: Replace every occurrence.
             encoding: Only to correct the detected one.
+            more_edits: Further replacements elsewhere in the file, as it is now. All are made, or none.
         """
-        change = _edit(self._scope(run), path, old_str, new_str, replace_all, encoding)
+        change = _edit(self._scope(run), path, old_str, new_str, replace_all, encoding, more_edits)
         return await change.apply(run, seen_by(run, self.seen))
 
     async def delete_file(self, path: PathText, *, run: RunContext) -> str:
@@ -179,7 +209,7 @@ class _Files:
             starts = self.scope.starts(path)
             if starts == self.scope.roots and (len(starts) > 1 or not os.path.isdir(starts[0])):
                 return "\n".join(self.scope.show(root) + "/" * (not os.path.isfile(root)) for root in starts)
-            return list_page(starts[0], path, offset or 1)
+            return list_page(starts[0], path, offset or 1, self.scope.secrets.withholds)
 
     async def glob(
         self, pattern: Pattern, path: PathText = ".", include_ignored: bool = False, offset: Offset = 1
@@ -226,7 +256,10 @@ class _Files:
 
 
 class FileTools(Toolkit):
-    """Read, search and change files inside `allowed_paths`, which by default is the working directory."""
+    """Read, search and change files inside `allowed_paths`, which by default is the working directory.
+
+    Secret files, git's hooks and Python's start-up files are refused. With `ask_if_sensitive`, they wait for approval.
+    """
 
     def __init__(
         self,
@@ -235,11 +268,13 @@ class FileTools(Toolkit):
         read_only: bool = False,
         *,
         search_timeout: float = 20,
+        allow_secrets: Allowed = False,
+        ask_if_sensitive: bool = False,
         **options: Unpack[ToolkitOptions],
     ) -> None:
         require_seconds(search_timeout=search_timeout)
-        require_switch(read_only=read_only)
-        scope = Scope(allowed_paths, max_file_size)
+        require_switch(read_only=read_only, ask_if_sensitive=ask_if_sensitive)
+        scope = Scope(allowed_paths, max_file_size, allow_secrets=allow_secrets, asks=ask_if_sensitive)
         files = _Files(scope, scope, Seen(), search_timeout)
         names = ("read_file", *_CHANGES, "list_directory", "glob", "grep")
         tools = [FunctionTool(getattr(files, name), **files.options(name)) for name in names]
@@ -265,9 +300,11 @@ class _SingleTool(FunctionTool[..., Any]):
         self,
         allowed_paths: AllowedPaths = None,
         max_file_size: int | None = None,
+        *,
+        allow_secrets: Allowed = False,
         **options: Unpack[ToolOptions],
     ) -> None:
-        scope = Scope(allowed_paths, max_file_size)
+        scope = Scope(allowed_paths, max_file_size, allow_secrets=allow_secrets)
         direct = Scope(None, max_file_size, guarded=False) if allowed_paths is None else scope
         files = _Files(scope, direct, _seen_by_single_tools)
         super().__init__(getattr(files, self._function), **(files.options(self._function) | options))

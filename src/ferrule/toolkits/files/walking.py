@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 from typing import TypeAlias
+from unicodedata import normalize
 
 from pathspec import GitIgnoreSpec
 
@@ -31,7 +32,7 @@ class Glob:
         while waiting:
             if len(waiting) + len(self._patterns) > MAX_ALTERNATIVES:
                 raise ValueError(f"it has over {MAX_ALTERNATIVES} alternatives")
-            text = waiting.pop()
+            text = normalize("NFC", waiting.pop())
             if braces := _BRACES.search(text):
                 waiting += [
                     text[: braces.start()] + one + text[braces.end() :] for one in braces[1].split(",")
@@ -41,7 +42,9 @@ class Glob:
 
     def matches(self, path: str, *, as_prefix: bool = False) -> bool:
         """With `as_prefix`, whether anything inside the folder `path` could match."""
-        return any(_fits(path.split(os.sep), pattern, as_prefix) for pattern in self._patterns)
+        return any(
+            _fits(normalize("NFC", path).split(os.sep), pattern, as_prefix) for pattern in self._patterns
+        )
 
 
 def _fits(names: list[str], pattern: list[str], as_prefix: bool) -> bool:

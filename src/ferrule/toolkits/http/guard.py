@@ -1,31 +1,23 @@
 """Which hosts and addresses a request may reach, and which headers go with it. No I/O happens here."""
 
 import re
-import socket
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from html import escape
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 from urllib.parse import quote, quote_plus
 
 from yarl import URL
 
 from ferrule.errors import ConfigError, ToolError
+from ferrule.runtime.hosts import Site, as_address, canonical, is_local, is_public, read_site
 from ferrule.runtime.protected import redact
 from ferrule.runtime.secrets import protect_if_secret
 from ferrule.text.safe import one_line
 
 MAX_URL_CHARS = 16_000
 
-Address: TypeAlias = IPv4Address | IPv6Address
 Headers: TypeAlias = Mapping[str, str] | Mapping[str, Mapping[str, str]]
 
-_GLOBAL_UNICAST = ip_network("2000::/3")
-_NAT64 = ip_network("64:ff9b::/96")
-# Some supported versions of Python call these global. The last is Azure's platform address.
-_NOT_PUBLIC = [ip_network(n) for n in ("192.0.0.0/24", "192.88.99.0/24", "3fff::/20", "168.63.129.16/32")]
-_HOST_NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _LONE_PERCENT = re.compile("%(?![0-9a-fA-F]{2})")
 _URL_MARKS = "%:/?#[]@!$&'()*+,;="
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -33,46 +25,12 @@ _PLAIN_HEADERS = {"accept", "accept-language", "cache-control", "content-type", 
 _SHORTEST_SECRET = 4
 
 
-def as_address(host: str) -> Address | None:
-    """The address that `host` spells, in any form that a resolver takes: 127.1, 0x7f000001, ::ffff:7f00:1."""
-    with suppress(ValueError):
-        address = ip_address(host)
-        return getattr(address, "ipv4_mapped", None) or address
-    if re.fullmatch(r"[0-9a-fx.]+", host):
-        with suppress(OSError):
-            return IPv4Address(socket.inet_aton(host))
-    return None
-
-
-def is_public(address: Address) -> bool:
-    if isinstance(address, IPv6Address):
-        if address in _NAT64:
-            return is_public(IPv4Address(address.packed[-4:]))
-        if address not in _GLOBAL_UNICAST or address.sixtofour or address.teredo:
-            return False
-    return address.is_global and not address.is_multicast and not any(address in n for n in _NOT_PUBLIC)
-
-
-def is_local(host: str) -> bool:
-    address = as_address(host)
-    return address.is_loopback if address else f".{host}".endswith(".localhost")
-
-
-def _canonical(url: URL) -> URL:
-    """One spelling of the host, which is both judged and requested. Raises ValueError."""
-    host = (url.raw_host or "").lower().removesuffix(".")
-    address = as_address(host)
-    if url.scheme not in ("http", "https") or not (address or _HOST_NAME.fullmatch(host)):
-        raise ValueError(host)
-    return url.with_host(str(address or host)).with_fragment(None)
-
-
 def read_url(text: str, base: URL | None = None) -> URL:
     if len(text) > MAX_URL_CHARS:
         raise ToolError(f"The URL is longer than {MAX_URL_CHARS:,} characters. Shorten it.")
     try:
         join = (base or URL()).join
-        url = _canonical(join(URL(text.strip())))
+        url = canonical(join(URL(text.strip())))
         # yarl undoes escapes that it finds needless, such as %2F in a query. That breaks a signed link.
         escaped = quote(_LONE_PERCENT.sub("%25", text.strip()), _URL_MARKS, errors="surrogateescape")
         written = join(URL(escaped, encoded=True))
@@ -84,50 +42,11 @@ def read_url(text: str, base: URL | None = None) -> URL:
     return URL(f"{url.origin()}{path}?{written.raw_query_string}", encoded=True)
 
 
-class Site(NamedTuple):
-    """An entry of `allowed_domains`, or the owner of some headers. None stands for any."""
-
-    host: str
-    port: int | None
-    scheme: str | None
-
-    def is_exactly(self, url: URL) -> bool:
-        return self.host == url.raw_host and self._fits(url)
-
-    def covers(self, url: URL) -> bool:
-        host = url.raw_host or ""
-        below = host.endswith(f".{self.host.removeprefix('*.')}") and not as_address(host)
-        return (below or self.host in (host, "*")) and self._fits(url)
-
-    def _fits(self, url: URL) -> bool:
-        return self.port in (None, url.port) and self.scheme in (None, url.scheme)
-
-
-def _read_site(entry: str, setting: str) -> Site:
-    if entry == "*":
-        return Site("*", None, None)
-    try:
-        scheme, _, rest = entry.strip().lower().rpartition("://")
-        name = rest.removeprefix("*.")
-        bracketed = f"[{name}]" if ":" in name and as_address(name) else name
-        url = _canonical(URL(f"{scheme or 'other'}://{bracketed}").with_scheme(scheme or "http"))
-        if url.path_qs == "/" and "@" not in name:
-            port = url.port if scheme else URL(f"//{bracketed}").explicit_port
-            return Site("*." * (name != rest) + str(url.raw_host), port, scheme or None)
-    except (ValueError, AttributeError):
-        pass
-    shown = entry.rpartition("@")[2].partition("?")[0] if isinstance(entry, str) else entry
-    raise ConfigError(
-        f"{setting} holds {shown!r}. Write a host, host:port or an IP address, with no path or user: "
-        "'example.com', 'localhost:8000', '[::1]:8000'."
-    )
-
-
 class Guard:
     def __init__(self, allowed_domains: Iterable[str] | None, headers: Headers | None) -> None:
         entries = ["*"] if allowed_domains is None else allowed_domains
         self.entries = [entries] if isinstance(entries, str) else list(entries)
-        self._sites = [_read_site(entry, "allowed_domains") for entry in self.entries]
+        self._sites = [read_site(entry, "allowed_domains") for entry in self.entries]
         self._headers: list[tuple[Site, dict[str, str]]] = []
         self._secrets: set[str] = set()
         for owner, fields in self._by_owner(headers or {}).items():
@@ -178,6 +97,15 @@ class Guard:
         """Whether the list names this very host, which vouches for wherever it lives."""
         return any(site.is_exactly(url) for site in self._sites)
 
+    def lists(self, address: str) -> bool:
+        """Whether a call needs no question: its host is listed by name, or it will be refused anyway."""
+        try:
+            self.check(url := read_url(address))
+        except ToolError:
+            return True
+        owners = (owner for owner, _ in self._headers)
+        return any(site.host != "*" and site.covers(url) for site in (*self._sites, *owners))
+
     def check(self, url: URL) -> None:
         """Refuse what the URL alone shows to be out of bounds."""
         if not any(site.covers(url) for site in self._sites):
@@ -206,7 +134,7 @@ def not_public(url: URL) -> ToolError:
 
 def _read_owner(entry: str) -> Site:
     """Headers belong to one origin. Unless told otherwise, they leave the machine only over TLS."""
-    site = _read_site(entry, "headers")
+    site = read_site(entry, "headers")
     local = is_local(site.host)
     if "*" in site.host or (local and site.port is None):
         raise ConfigError(f"Headers go to one server only, and {entry!r} could be many. Write its host:port.")

@@ -12,6 +12,7 @@ import msgspec
 from ferrule.runtime.output import Captured
 from ferrule.runtime.process import Process
 from ferrule.runtime.protected import redact
+from ferrule.runtime.threads import in_thread
 from ferrule.sandbox.result import CommandResult, report
 from ferrule.sandbox.workspace import Workspace
 from ferrule.text.safe import clip, one_line, storable
@@ -42,7 +43,11 @@ def worker_source() -> str:
 class Interpreter:
     """Starts on first use, and again after it has died. It belongs to no event loop."""
 
-    def __init__(self, workspace: Workspace, python: Path, timeout: float, memory_mb: int) -> None:
+    def __init__(
+        self, workspace: Workspace, python: Path, timeout: float, memory_mb: int, session: str | None
+    ) -> None:
+        self._session = session
+        self._withheld: set[tuple[Path, int]] = set()
         self._workspace = workspace
         self._python = python
         self._timeout = timeout
@@ -58,9 +63,18 @@ class Interpreter:
         while not self._turn.acquire(blocking=False):
             await asyncio.sleep(0.01)
         try:
+            # A running sandbox hides only the files that were there when it started.
+            withheld = await in_thread(self._withheld_now)
+            if withheld - self._withheld:
+                await self.stop()
+            self._withheld = withheld
             return await self._call(request)
         finally:
             self._turn.release()
+
+    def _withheld_now(self) -> set[tuple[Path, int]]:
+        paths = self._workspace.withheld() if self._workspace.sandboxed else []
+        return {(path, path.stat().st_ino) for path in paths}
 
     async def _call(self, request: dict[str, Any]) -> CommandResult:
         process, is_new = self._process, not self.running
@@ -95,7 +109,7 @@ class Interpreter:
         self._channel.setblocking(False)
         fd = far_end.detach()
         argv = [str(self._python), "-B", "-u", "-c", worker_source(), str(fd), str(self._memory_mb * 2**20)]
-        self._process = self._workspace.start(argv, give_fds=[fd])
+        self._process = self._workspace.start(argv, self._session, give_fds=[fd])
         return self._process
 
     async def _exchange(self, request: dict[str, Any]) -> Reply:

@@ -18,7 +18,7 @@ _MAX_REMEMBERED = 1024
 
 
 class Pool:
-    def __init__(self, new: Callable[[], Interpreter]) -> None:
+    def __init__(self, new: Callable[[str | None], Interpreter]) -> None:
         self._new = new
         self._reset()
         _all.add(self)
@@ -40,7 +40,7 @@ class Pool:
     def _enter(self, session: str | None) -> Interpreter:
         """While it has users, an interpreter is not stopped to make room."""
         with self._lock:
-            interpreter = self._interpreters.get(session) or self._new()
+            interpreter = self._interpreters.get(session) or self._new(session)
             if not interpreter.running and not interpreter.users:
                 self._make_room()
             self._interpreters.pop(session, None)

@@ -7,20 +7,21 @@ import sys
 import weakref
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Unpack
+from typing import Annotated, Any, Unpack
 
 from pydantic import Field
 
 from ferrule.errors import ConfigError, ToolError
 from ferrule.runtime.threads import in_thread
 from ferrule.sandbox.layout import real
-from ferrule.sandbox.pythons import project_environment
+from ferrule.sandbox.pythons import environment_for
 from ferrule.sandbox.result import CommandResult, CommandTool
 from ferrule.sandbox.workspace import StrPath, Workspace, WorkspaceOptions, describe_sandbox, split_options
+from ferrule.toolkits.commands import effects_under, supervised, undo_caution
 from ferrule.toolkits.python.interpreter import Interpreter, worker_source
 from ferrule.toolkits.python.pool import Pool
 from ferrule.toolkits.settings import require_seconds
-from ferrule.tools.base import Arguments
+from ferrule.tools.base import Arguments, ToolOptions
 from ferrule.tools.context import RunContext
 from ferrule.tools.toolkit import Toolkit
 
@@ -31,7 +32,7 @@ _MIN_MEMORY_MB = 32
 class PythonTools(Toolkit):
     """Runs Python in a sandboxed process, one for each session.
 
-    `python` is the interpreter: by default the workspace's `.venv` or `venv`, else the one running now.
+    `python` is the interpreter: by default the active environment's or the workspace's, else the one running now.
     """
 
     def __init__(
@@ -49,23 +50,25 @@ class PythonTools(Toolkit):
             raise ConfigError(f"max_memory_mb= must be a whole number of megabytes from {_MIN_MEMORY_MB} up.")
         chosen = [] if python is None else [_find_python(python)]
         place = Workspace(workspace, chosen, **settings)
-        project = project_environment(place.path)
+        project = environment_for(place.path)
         default = Path(sys.executable) if project is None else project / "bin" / "python"
         new = partial(Interpreter, place, chosen[0] if chosen else default, timeout, max_memory_mb)
-        runner = _Runner(place.path, Pool(new))
-        code = CommandTool(runner.run_python, effects=["execute"], preview=_show_code)
+        runner = _Runner(place, Pool(new))
+        shared: ToolOptions = {"effects": effects_under(settings), "caution": runner.caution}
+        code = CommandTool(runner.run_python, **shared | {"preview": _show_code})
         code.description += (
             f" The limits are {timeout:g} s and {max_memory_mb} MB.{describe_sandbox(settings)}"
         )
-        file = CommandTool(runner.run_python_file, effects=["execute"], preview=_show_file)
+        file = CommandTool(runner.run_python_file, **shared | {"preview": _show_file})
+        code.workspace = file.workspace = place
         super().__init__("python", [code, file], **rest)
 
 
 class _Runner:
     """What the two tools share. Its processes end when neither tool is in use any more."""
 
-    def __init__(self, root: Path, pool: Pool) -> None:
-        self._root, self._pool = root, pool
+    def __init__(self, workspace: Workspace, pool: Pool) -> None:
+        self._workspace, self._pool = workspace, pool
         weakref.finalize(self, pool.request_stop)
         worker_source()  # Read now, and not on the event loop.
 
@@ -79,7 +82,7 @@ class _Runner:
         Args:
             code: The Python source.
         """
-        return await self._pool.call({"code": code}, context)
+        return await self._call({"code": code}, context)
 
     async def run_python_file(
         self, path: str, args: list[str] | None = None, *, context: RunContext
@@ -91,10 +94,16 @@ class _Runner:
             args: Its command-line arguments.
         """
         found = await in_thread(self._locate, path)
-        return await self._pool.call({"path": found, "args": args or []}, context)
+        return await self._call({"path": found, "args": args or []}, context)
+
+    async def caution(self, arguments: Arguments, context: RunContext) -> str:
+        return await undo_caution(self._workspace, context)
+
+    async def _call(self, request: dict[str, Any], context: RunContext) -> CommandResult:
+        return await supervised(self._workspace, context, partial(self._pool.call, request, context))
 
     def _locate(self, path: str) -> str:
-        root = self._root
+        root = self._workspace.path
         found = real(root / path.replace("\0", "\ufffd"))
         if not found.is_relative_to(root):
             raise ToolError(f"{path!r} is outside the working directory, {root}. Run a file inside it.")

@@ -9,7 +9,9 @@ from functools import partial
 
 from ferrule.errors import ToolError
 from ferrule.runtime.process import Process
+from ferrule.sandbox.workspace import Workspace
 from ferrule.text.safe import one_line
+from ferrule.toolkits.checkpoints.recording import Watch
 from ferrule.tools.context import RunContext
 
 MAX_RUNNING_PER_SESSION = 32
@@ -22,6 +24,8 @@ class Job:
     session: str | None
     command: str
     process: Process
+    workspace: Workspace
+    watch: Watch
     killed: bool = False
     id: str = field(default_factory=lambda: os.urandom(4).hex())
     """Random, so that an id from before a restart never names another job."""
@@ -31,7 +35,26 @@ _jobs: dict[str, Job] = {}
 _lock = threading.Lock()
 
 
-async def start_job(command: str, start: Callable[[], Process], context: RunContext) -> Job:
+async def start_job(
+    command: str, start: Callable[[], Process], context: RunContext, workspace: Workspace, watch: Watch
+) -> Job:
+    await watch.begin()
+    try:
+        job = _add(context, lambda: Job(context.session, one_line(command, 60), start(), workspace, watch))
+    except ToolError:
+        await watch.end()
+        raise
+    watch.follow(job.process)
+    try:
+        await job.process.started()
+    except (ToolError, asyncio.CancelledError):
+        await _discard(job.id)
+        raise
+    context.on_discard(partial(_discard, job.id))
+    return job
+
+
+def _add(context: RunContext, start: Callable[[], Job]) -> Job:
     with _lock:
         running = [job for job in _jobs.values() if job.process.running]
         own = [job for job in running if job.session == context.session]
@@ -42,14 +65,8 @@ async def start_job(command: str, start: Callable[[], Process], context: RunCont
             )
         for old in [job for job in _jobs.values() if not job.process.running][:-MAX_FINISHED]:
             del _jobs[old.id]
-        job = Job(context.session, one_line(command, 60), start())
+        job = start()
         _jobs[job.id] = job
-    try:
-        await job.process.started()
-    except (ToolError, asyncio.CancelledError):
-        await _discard(job.id)
-        raise
-    context.on_discard(partial(_discard, job.id))
     return job
 
 

@@ -7,7 +7,8 @@ from typing import Annotated, Unpack
 
 from pydantic import Field
 
-from ferrule.errors import ToolError, refuse_unknown
+from ferrule.errors import ConfigError, ToolError, refuse_unknown
+from ferrule.runtime.process import Process
 from ferrule.runtime.threads import in_thread
 from ferrule.sandbox.result import CommandResult, CommandTool, report
 from ferrule.sandbox.workspace import (
@@ -18,6 +19,7 @@ from ferrule.sandbox.workspace import (
     describe_sandbox,
     split_options,
 )
+from ferrule.toolkits.commands import blocked_note, effects_under, supervised, undo_caution, watch_for
 from ferrule.toolkits.settings import require_switch
 from ferrule.toolkits.shell.filtering import check_pattern, matching_lines
 from ferrule.toolkits.shell.jobs import Job, find_job, start_job
@@ -54,22 +56,36 @@ class BashTool(CommandTool):
         require_switch(ask_to_leave=ask_to_leave)
         self._guards_all = workspace is not None or ask_to_leave or bool(approval) or bool(options)
         # Without settings, a missing sandbox matters only once a model calls.
-        self._workspace = Workspace(workspace, **options) if self._guards_all else None
-        self._folder = os.getcwd() if self._workspace is None else self._workspace.path
+        self.workspace = Workspace(workspace, **options) if self._guards_all else None
+        self._folder = os.getcwd() if self.workspace is None else self.workspace.path
 
         def needs_approval(arguments: Arguments) -> bool:
-            leaves = arguments.get("outside_sandbox", False)
-            return bool(leaves or (approval(arguments) if callable(approval) else approval))
+            widens = arguments.get("outside_sandbox") or arguments.get("with_secrets")
+            return bool(widens or (approval(arguments) if callable(approval) else approval))
 
         may_leave = ask_to_leave and options.get("sandbox", True)
         super().__init__(
-            self._bash if may_leave else partial(self._bash, outside_sandbox=False),
+            self._bash if may_leave else partial(self._bash, outside_sandbox=False, with_secrets=False),
             name=self.name,
             description=_DESCRIPTION + describe_sandbox(options),
-            effects=["execute"],
+            effects=effects_under(options),
             approval=needs_approval if may_leave else approval,
+            caution=self._caution,
             preview=_preview,
         )
+
+    async def _caution(self, arguments: Arguments, context: RunContext) -> str:
+        try:
+            workspace, _ = await in_thread(self._prepare, True)
+        except ConfigError:
+            return ""  # The call itself will say what is wrong.
+        cautions = [await undo_caution(workspace, context)]
+        if arguments.get("with_secrets"):
+            names = [os.path.relpath(path, workspace.path) for path in await in_thread(workspace.withheld)]
+            cautions.append(
+                f"Caution: it can read {', '.join(names) or 'secrets'}. The model sees its output."
+            )
+        return "\n".join(filter(None, cautions))
 
     async def _bash(
         self,
@@ -78,6 +94,7 @@ class BashTool(CommandTool):
         run_in_background: bool = False,
         *,
         outside_sandbox: bool = False,
+        with_secrets: bool = False,
         context: RunContext,
     ) -> CommandResult:
         """Run a command.
@@ -88,29 +105,32 @@ class BashTool(CommandTool):
             run_in_background: Return a bash_id at once, for bash_output and bash_kill. There is no timeout.
             outside_sandbox: Ask the user to let this one command run with the network and all their files.
                 Use it only when the sandbox is what stops the command.
+            with_secrets: Ask the user to let this one command read withheld files, such as .env.
         """
         _check_command(command)
         workspace, bash = await in_thread(self._prepare, context.from_model)
-        start = partial(workspace.start, [bash, "--norc", "-c", "--", command, "bash"], leave=outside_sandbox)
+        argv = [bash, "--norc", "-c", "--", command, "bash"]
+        start = partial(workspace.start, argv, context.session, leave=outside_sandbox, reveal=with_secrets)
         if run_in_background:
-            job = await start_job(command, start, context)
+            watch = watch_for(workspace, context, leave=outside_sandbox, background=True)
+            job = await start_job(command, start, context, workspace, watch)
             note = f"Started in the background with bash_id {job.id}. Read its output with bash_output."
             return CommandResult(content=note, bash_id=job.id)
-        process = start()
-        if not await process.finish(timeout):
-            error = (
-                f"The command timed out after {timeout:g} s and was stopped. "
-                "Raise timeout, or use run_in_background."
-            )
-            return report(process.take(), error=error)
-        return report(process.take(), error=_failure(process.exit_code), exit_code=process.exit_code)
+        return await supervised(workspace, context, lambda: _finish(start(), timeout), leave=outside_sandbox)
 
     def _prepare(self, from_model: bool) -> tuple[Workspace, str]:
         if from_model or self._guards_all:
-            workspace = self._workspace = self._workspace or Workspace(self._folder)
+            workspace = self.workspace = self.workspace or Workspace(self._folder)
         else:
             workspace = Workspace(None, sandbox=False)
         return workspace, workspace.bash()
+
+
+async def _finish(process: Process, timeout: float) -> CommandResult:
+    if not await process.finish(timeout):
+        error = f"The command timed out after {timeout:g} s and was stopped. Raise timeout, or use run_in_background."
+        return report(process.take(), error=error)
+    return report(process.take(), error=_failure(process.exit_code), exit_code=process.exit_code)
 
 
 def _check_command(command: str) -> None:
@@ -151,7 +171,7 @@ async def _bash_output(
     if filter_str:
         check_pattern(filter_str)
     # The status comes first: a job that is reported as finished has no output still to come.
-    note, exit_code = _status(job)
+    note, exit_code = await _status(job)
     streams = job.process.take(whole_lines=bool(filter_str))
     if filter_str:
         out, err = [await matching_lines(stream, filter_str) for stream in streams]
@@ -178,23 +198,25 @@ async def _bash_kill(bash_id: str, *, context: RunContext) -> CommandResult:
     job = find_job(bash_id, context.session)
     job.killed = job.killed or job.process.running
     await job.process.stop()
-    note, exit_code = _status(job)
+    note, exit_code = await _status(job)
     return report(job.process.take(), note=note, exit_code=exit_code, bash_id=job.id)
 
 
-def _status(job: Job) -> tuple[str, int | None]:
-    if job.process.running:
-        return "[status: running]", None
-    if job.killed:
-        return "[status: killed]", None
-    code = job.process.exit_code
-    return f"[status: {'failed' if code else 'completed'}, exit code {code}]", code
+async def _status(job: Job) -> tuple[str, int | None]:
+    status, code = "running" if job.process.running else "killed", None
+    if status != "running" and not job.killed:
+        code = job.process.exit_code
+        status = f"{'failed' if code else 'completed'}, exit code {code}"
+    changes = "" if status == "running" else await job.watch.end()
+    blocked = blocked_note(job.workspace.shared(job.session).proxy.take_notes()[0])
+    return "\n".join(filter(None, [blocked, changes, f"[status: {status}]"])), code
 
 
 class ShellTools(Toolkit):
     """The three shell tools, confined to `workspace`, which is the working directory unless given.
 
-    With `ask_to_leave`, the model may ask to run one command outside the sandbox. That always needs approval.
+    With `ask_to_leave`, the model may ask to run one command outside the sandbox, or with secret files shown.
+    That always needs approval.
     """
 
     def __init__(

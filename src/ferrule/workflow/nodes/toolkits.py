@@ -38,12 +38,12 @@ _COMMON = {
     "exclude": "Not the tools with these names.",
     "approval": "Names of effects and tools whose calls wait for a person.",
 }
-_UNSTATED_DEFAULTS = {"sandbox": True, "network": False}
+_UNSTATED_DEFAULTS = {"sandbox": True, "network": False, "checkpoints": True}
 _HARMLESS_EMBEDDERS = ("local", "auto", "none")
 _WIDENING = {
     *("sandbox", "network", "python", "workspace", "read_paths", "write_paths", "env"),
     *("path", "allowed_paths", "allowed_domains", "trust_proxy", "url", "url_env"),
-    *("paths", "index", "embedder"),
+    *("paths", "index", "embedder", "allow_secrets", "checkpoints"),
 }
 
 
@@ -74,6 +74,7 @@ def _port(name: str, parameter: Parameter) -> Port:
     if name == "embedder":
         hint = str
     elif "Iterable" in str(hint):
+        default = None if default is False else default
         hint = Annotated[list[str], PortOptions(many=True)]
     elif "Mapping" in str(hint):
         hint = dict[str, Any]

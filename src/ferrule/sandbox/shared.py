@@ -1,0 +1,130 @@
+"""What a session's commands share: a /tmp with a home folder in it, a loopback interface and a proxy."""
+
+import atexit
+import os
+import shutil
+import socket
+import stat
+import tempfile
+import threading
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ferrule.runtime.hosts import Site, is_local
+from ferrule.sandbox.loopback import Loopback, listening_ports
+from ferrule.sandbox.proxy import Proxy
+
+MAX_IDLE = 64
+HOME = "sandbox-home"
+
+
+class Shared:
+    """Its parts are made when a command first needs them, on that command's thread."""
+
+    def __init__(self, sites: Sequence[Site]) -> None:
+        self.proxy = Proxy(sites)
+        self.users = 0
+        """Commands that are running."""
+        self._lock = threading.Lock()
+        self._folder: Path | None = None
+        self._loopback: Loopback | None = None
+        self._forwarded: set[int] = set()
+        self._proxy_port = 0
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with self._lock:
+            self.users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.users -= 1
+
+    def folder(self, crates: Path | None) -> Path:
+        """Commands can write only to `tmp` in it. A new home folder gets a link to `crates`."""
+        with self._lock:
+            if self._folder is None or not (self._folder / "tmp").is_dir():
+                self._folder = Path(os.path.realpath(tempfile.mkdtemp(prefix="ferrule-sandbox-")))
+                (self._folder / "tmp" / HOME).mkdir(parents=True)
+                if crates and crates.is_dir():
+                    (cargo := self._folder / "tmp" / HOME / ".cargo").mkdir()
+                    (cargo / "registry").symlink_to(crates)
+            return self._folder
+
+    def enter_loopback(self, bubblewrap: str, nsenter: str) -> list[str]:
+        """On Linux: the start of a command line that runs in the session's network."""
+        with self._lock:
+            if self._loopback is None:
+                self._loopback = Loopback(bubblewrap, nsenter)
+                self.proxy.serve(self._loopback.proxy_listener)
+            for site in filter(lambda site: is_local(site.host), self.proxy.sites):
+                if ports := ({site.port} if site.port else listening_ports()) - self._forwarded:
+                    self._forwarded |= ports
+                    for listener in self._loopback.listen(sorted(ports)):
+                        self.proxy.forward(listener, site.host)
+            return self._loopback.enter
+
+    def proxy_port(self) -> int:
+        """On macOS, which has no network namespaces: the proxy's port on the machine's own loopback."""
+        with self._lock:
+            if not self._proxy_port:
+                listener = socket.create_server(("127.0.0.1", 0))
+                self._proxy_port = listener.getsockname()[1]
+                self.proxy.serve(listener)
+            return self._proxy_port
+
+    def close(self) -> None:
+        with self._lock:
+            folder, loopback, self._folder, self._loopback = self._folder, self._loopback, None, None
+            self._forwarded, self._proxy_port = set(), 0
+        self.proxy.close()
+        if loopback is not None:
+            loopback.close()
+        if folder is not None:
+            for parent, folders, _ in os.walk(folder):  # Go's module cache is read-only.
+                for path in (os.path.join(parent, name) for name in folders):
+                    with suppress(OSError):
+                        if not os.path.islink(path):
+                            os.chmod(path, stat.S_IRWXU)
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+_all: dict[Hashable, Shared] = {}
+"""The one used longest ago comes first."""
+_lock = threading.Lock()
+
+
+def shared_by(key: Hashable, sites: Sequence[Site]) -> Shared:
+    with _lock:
+        shared = _all[key] = _all.pop(key) if key in _all else Shared(sites)
+        for old in [each for each in _all if not _all[each].users][:-MAX_IDLE]:
+            threading.Thread(target=_all.pop(old).close, name="ferrule-clean-up").start()
+        return shared
+
+
+def end_shared(key: Hashable) -> None:
+    with _lock:
+        shared = _all.pop(key, None)
+    if shared is not None:
+        shared.close()
+
+
+@atexit.register
+def _end_all() -> None:
+    for key in list(_all):
+        end_shared(key)
+
+
+def _forget_after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _inherited.extend(_all.values())
+    _all.clear()
+
+
+_inherited: list[Shared] = []
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,0 +1,80 @@
+"""What happens around every command and every piece of Python: checkpoints, and telling the model what was stopped."""
+
+import os
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from ferrule.runtime.threads import in_thread
+from ferrule.sandbox.pythons import project_environment
+from ferrule.sandbox.result import CommandResult
+from ferrule.sandbox.run_later import revert_start_up_files, start_up_files
+from ferrule.sandbox.secret_files import note_as_own
+from ferrule.sandbox.workspace import SandboxOptions, Workspace
+from ferrule.toolkits.checkpoints.recording import Watch, coverage_caution
+from ferrule.tools.base import Effect
+from ferrule.tools.context import RunContext
+
+
+def effects_under(options: SandboxOptions) -> list[Effect]:
+    """With a network, a command's output may be outside text."""
+    return ["execute", "network"] if options.get("network") else ["execute"]
+
+
+async def undo_caution(workspace: Workspace, context: RunContext) -> str:
+    return await coverage_caution(str(workspace.path), context) if workspace.checkpoints else ""
+
+
+def watch_for(
+    workspace: Workspace, context: RunContext, *, leave: bool = False, background: bool = False
+) -> Watch:
+    context.on_discard(partial(in_thread, workspace.end_session, context.session))
+    sandboxed = workspace.sandboxed and not leave
+    may_connect = workspace.has_whole_network or (background and bool(workspace.sites or workspace.ask_host))
+    contained = sandboxed and not may_connect and workspace.writes_only_to_roots
+    roots = workspace.roots if workspace.checkpoints else []
+    return Watch(roots, context, sandboxed=sandboxed, contained=contained, background=background)
+
+
+async def supervised(
+    workspace: Workspace,
+    context: RunContext,
+    command: Callable[[], Awaitable[CommandResult]],
+    *,
+    leave: bool = False,
+) -> CommandResult:
+    """Run `command` between two checkpoints. Its result then says what changed, and what the sandbox stopped."""
+    confined = workspace.sandboxed and not leave
+    environment = project_environment(workspace.path) if confined else None
+    start_up = await in_thread(start_up_files, environment) if environment else {}
+    watch = watch_for(workspace, context, leave=leave)
+    await watch.begin()
+    try:
+        result = await command()
+    finally:
+        blocked, has_connected = workspace.shared(context.session).proxy.take_notes()
+        reverted = (
+            await in_thread(revert_start_up_files, environment, start_up, workspace.allows_change)
+            if environment
+            else []
+        )
+        changes = await watch.end(has_connected=has_connected)
+    for path in watch.created if confined else ():
+        note_as_own(path)
+    if reverted:
+        names = ", ".join(os.path.relpath(path, workspace.path) for path in reverted)
+        result.success = False
+        result.error = result.error or "A change was taken back."
+        result.noting(
+            f"[The change to {names} was taken back, because Python runs such files whenever it starts, also "
+            "outside the sandbox. Ask the user.]"
+        )
+    return result.noting(blocked_note(blocked)).noting(changes)
+
+
+def blocked_note(hosts: list[str]) -> str:
+    if not hosts:
+        return ""
+    return (
+        f"[The sandbox blocked the network for {', '.join(hosts)}. Retrying will not help. "
+        "The user can allow a host with network= or --network.]"
+    )
