@@ -370,6 +370,12 @@ def test_a_cut_off_or_empty_answer_fails_and_its_retry_repeats_no_call(run, prov
     assert (lines()[0]["content"], sent) == ("whole", [1])
 
 
+def test_a_job_whose_every_answer_is_cut_off_stops_early(run, provider):
+    provider.script = lambda body: finished("It is po", "length")
+    with pytest.raises(FerruleError, match=r"20 rows in a row.*cut off"):
+        run(500, concurrency=1)
+
+
 def test_a_trial_of_a_new_prompt_loses_no_paid_answer(run, provider, lines):
     full = run(30)
     before = lines()

@@ -113,7 +113,7 @@ prompt: "{{input}} {{zip}} {{day}} {{yes}}"
 checks: [{python: "own.py:always"}, {contains: 1.10}, {equals: "{{all}}", exact: yes}]
 cases:
   - {input: 1.10, zip: 01234, day: 2024-05-01, yes: no, all: 1.10 01234 2024-05-01 NO}
-threshold: 100%
+threshold: 100% # All of them.
 """)
     assert ferrule("eval", "project/e.yaml").exit_code == 0
     assert provider.requests[0]["messages"][0]["content"] == "Be brief."
@@ -140,6 +140,11 @@ threshold: 100%
         ("cases: [a]\ncompare:\n  short:\n  prompt: '{{input}}'", "line 4: prompt belongs to a variant"),
         ("cases: [a]\nchecks: {equals: a}\nmax_drop: 1%", "nothing to compare"),
         ("cases: [a]\njudge: {id: 'openai:x', api_key: hunter2}", "line 2: api_key holds a key"),
+        ("cases:\n- input: Where is order #17?", "line 2: The text is cut off at #"),
+        (
+            "cases:\n- {input: Good, but slow, label: a}",
+            "line 2: input is cut off at a comma, before 'but slow'",
+        ),
         ("version: 2\ncases: [a]", "line 1: .*upgrade Ferrule"),
     ],
 )

@@ -68,11 +68,14 @@ def _model_name(model: Any) -> list[Any]:
     return [type(model).__name__, name]
 
 
+def model_setting(model: Any, name: str) -> Any:
+    return getattr(model, "_settings", {}).get(name, getattr(model, name, None))
+
+
 def _sampling(model: Any) -> Any:
     if isinstance(model, Fallback):
         return [_sampling(member) for member in model.models]
-    settings = getattr(model, "_settings", {})
-    values = {name: settings.get(name, getattr(model, name, None)) for name in _SAMPLING}
+    values = {name: model_setting(model, name) for name in _SAMPLING}
     given = {name: float(v) if type(v) is int else v for name, v in values.items() if v is not None}
     return json.dumps(given, sort_keys=True, default=lambda value: type(value).__name__)
 

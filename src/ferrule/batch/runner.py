@@ -175,7 +175,6 @@ class Runner:
         return replace(outcome, seconds=round(seconds, 3), calls=calls)
 
     async def _answered(self, blank: Outcome, result: RunResult) -> None:
-        self._failures_in_a_row, self._pace.cautious = 0, False
         self._pace.speed_up()
         status, error = str(result.status), None
         if result.status == "paused":
@@ -186,8 +185,13 @@ class Runner:
         answer = {"content": result.content, "output": to_jsonable_python(result.output, fallback=repr)}
         outcome = replace(blank, **answer, error=error, status=status, truncated=result.truncated)
         records = await self._agent.store.read(blank.session or "")
-        await self._record(await self._traced(judged(outcome), records), result.usage)
+        outcome = await self._traced(judged(outcome), records)
+        await self._record(outcome, result.usage)
         await self._record_doubtful()
+        if outcome.status == "failed" and not self._progress.completed:
+            self._note_failure(outcome, counts=True)  # Such as an output limit that no answer fits in.
+        else:
+            self._failures_in_a_row, self._pace.cautious = 0, False
 
     async def _failed(self, blank: Outcome, error: Exception) -> None:
         state, records = State(), await self._agent.store.read(blank.session or "")
@@ -201,7 +205,10 @@ class Runner:
         else:
             await self._record(outcome, state.usage)
         # Until a row has completed, even a bad request may be a mistake in the set-up.
-        self._failures_in_a_row += status not in (400, 422) or not self._progress.completed
+        self._note_failure(outcome, counts=status not in (400, 422) or not self._progress.completed)
+
+    def _note_failure(self, outcome: Outcome, *, counts: bool) -> None:
+        self._failures_in_a_row += counts
         self._pace.cautious = self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW
         # Failures often come back faster than answers, so rows under way have their say first.
         if self._pace.cautious and self._pace.active == 1:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ferrule.agent import Agent
 from ferrule.batch.columns import fold
-from ferrule.batch.fingerprint import digest, fingerprint, source_of
+from ferrule.batch.fingerprint import digest, fingerprint, model_setting, source_of
 from ferrule.batch.output import read_results
 from ferrule.batch.results import Outcome
 from ferrule.errors import ConfigError
@@ -36,8 +36,20 @@ class Contender:
             *(value for hook in hooks for value in getattr(hook, "__dict__", {}).values()),
         ]
         sources = [source_of(code) for code in [*written, definition.deps_for] if _is_users_code(code, hooks)]
-        limits = [agent.settings["max_steps"], agent.settings["budget"]]
-        self.code = [sources, limits, definition.allow, definition.tool_results]
+        limits = [
+            agent.settings["max_steps"],
+            agent.settings["budget"],
+            model_setting(agent.model, "max_tokens"),
+        ]
+        policy = agent.settings["approval"]
+        asks = (
+            source_of(policy)
+            if callable(policy)
+            else sorted(map(str, policy))
+            if isinstance(policy, set)
+            else policy
+        )
+        self.code = [sources, limits, asks, definition.allow, definition.tool_results]
         """A batch goes on when these change. In an evaluation they are what is being tried out."""
         self.worker_name = f"eval-{digest(fingerprint(agent, '', self.code), 16)}"
         """So a worker with another version of the agent gets none of its runs."""

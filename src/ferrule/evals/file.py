@@ -1,8 +1,10 @@
 """An evaluation's YAML or JSON file. Every mistake is named with its line."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +20,7 @@ from ferrule.evals.check_specs import read_check, read_own_checks
 from ferrule.evals.definition import MAX_REPEAT, Eval, Variant
 from ferrule.evals.stand_ins import read_tool_results
 from ferrule.text.datafile import read_datafile
+from ferrule.text.decoding import decode_text
 
 VERSION = 1
 
@@ -48,6 +51,7 @@ _KEYS = (
     ),
     *("judge", "deps_for", "threshold", "max_drop", *_VARIANT_KEYS),
 )
+_MAX_TYPED_LINE = 2000
 _POLICY: Any = bool | list[str]
 
 
@@ -60,6 +64,8 @@ def load_eval(path: str | os.PathLike[str]) -> Eval:
         raise version.error(
             f"This Ferrule reads evaluations of format {VERSION}. Write that, or upgrade Ferrule."
         )
+    lines = re.split(r"\r\n?|\n", decode_text(Path(path).expanduser().read_bytes()))
+    _refuse_cut_text(root, {at: line for at, line in enumerate(lines, 1) if " #" in line[:_MAX_TYPED_LINE]})
     nodes = _filled(root, _KEYS)
     if "cases" not in nodes:
         raise ConfigError(
@@ -70,6 +76,26 @@ def load_eval(path: str | os.PathLike[str]) -> Eval:
     variants, cases = _variants(nodes), _cases(nodes["cases"])
     with nodes.get("compare", root).blamed():
         return Eval(variants, cases, checks, **{"name": Path(path).stem, **settings})
+
+
+def _refuse_cut_text(node: Node, lines: Mapping[int, str]) -> None:
+    """YAML ends unquoted text at " #", and between braces at a comma. Cases are prose, which has both."""
+    file, value = node.file, node.value
+    if isinstance(value, str) and lines:
+        head, _, comment = lines.get(file.line(*node.path), "")[:_MAX_TYPED_LINE].partition(f" {value} #")
+        if head.endswith((":", "-")) and comment[:1].isalnum():
+            raise node.error("The text is cut off at #, which starts a comment. Put it in quotes.")
+    elif isinstance(value, dict):
+        for before, key in pairwise(value):
+            is_leftover = (
+                value[key] is None
+                and isinstance(value[before], str | int | float)
+                and not file.spelling(*node.path, key)
+            )
+            if is_leftover and file.line(*node.path, key) == file.line(*node.path, before):
+                raise node.error(f"{before} is cut off at a comma, before {key!r}. Put its text in quotes.")
+    for step in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        _refuse_cut_text(node[step], lines)
 
 
 def _filled(node: Node, known: tuple[str, ...]) -> dict[str, Node]:

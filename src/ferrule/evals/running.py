@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypedDict, Unpack, cast
 
 from msgspec.structs import replace
@@ -184,7 +185,10 @@ class _Run:
         self._folder = (
             self._held.enter_context(tempfile.TemporaryDirectory()) if out is None else real_path(out)
         )
+        is_new = not os.path.exists(self._folder)
         os.makedirs(os.path.join(self._folder, "answers"), exist_ok=True)
+        if is_new:  # It lies beside a file in a repository, and may hold people's conversations.
+            Path(self._folder, ".gitignore").write_text("*\n")
         if not locks.acquire(lock := os.path.join(self._folder, "lock"), "eval"):
             raise SessionBusy(
                 f"Another evaluation is using {self._folder}. Wait for it, or choose another folder."

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Mapping
+from datetime import date, datetime
 from typing import Any
 
 from ferrule.batch.columns import find_column, fold_text
@@ -16,11 +17,15 @@ _FENCED = re.compile(r"```(?:\w*\n)?(.*)```", re.DOTALL)
 _RAISED = re.compile("[⁰¹²³⁴-⁹]+")
 _WRAPPERS = {"*": "*", "_": "_", "`": "`", '"': '"', "'": "'", "“": "”", "‘": "’", "「": "」"}
 _MAX_WRAPPERS = 8
+_DATE_FORMS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%Y年%m月%d日", "%Y년 %m월 %d일"),
+    *("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
+)
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def same(wanted: Any, answer: Any) -> bool:
-    """Case, spacing, Markdown emphasis, quotes, a final full stop and the way a number is written do not count."""
+    """Case, spacing, Markdown emphasis, quotes, a final full stop and the form of a number or a date do not count."""
     wanted, answer = structured(wanted), structured(answer)
     if isinstance(wanted, dict) and isinstance(answer, dict):
         return all(same(wanted.get(key), answer.get(key)) for key in wanted.keys() | answer.keys())
@@ -35,8 +40,17 @@ def same(wanted: Any, answer: Any) -> bool:
         return _BOOLEANS.get(one) is _BOOLEANS.get(other)
     left, right = (read_number(undressed(v) if isinstance(v, str) else v) for v in (wanted, answer))
     if left is None or right is None:
-        return False
+        return (day := _date(one)) is not None and day == _date(other)
     return left.value == right.value and len({left.currency, right.currency} - {""}) < 2
+
+
+def _date(text: str) -> date | None:
+    """Only where there is one reading, so not 01/02/2024."""
+    readings = set()
+    for form in _DATE_FORMS if len(text) <= 20 and re.search(r"\d{4}", text) else ():
+        with contextlib.suppress(ValueError):
+            readings.add(datetime.strptime(text, form).date())
+    return readings.pop() if len(readings) == 1 else None
 
 
 def plain(value: Any) -> str:
