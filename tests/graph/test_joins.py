@@ -90,7 +90,7 @@ def test_in_any_round_each_live_node_runs_once_and_after_its_live_sources(rounds
 
 def through_a_variable(state):
     target = "z"
-    return target
+    return target  # noqa: RET504
 
 
 @pytest.mark.parametrize(

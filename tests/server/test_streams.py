@@ -1,12 +1,12 @@
 """Server-sent events: order, reconnection, other processes and slow readers."""
 
 import pytest
-from ferrule.server.live import MAX_LIVE_BYTES
 
 from ferrule import Agent, ModelError
 from ferrule.events import TextDelta
 from ferrule.messages import AIMessage
 from ferrule.server import Limits, create_app
+from ferrule.server.live import MAX_LIVE_BYTES
 from ferrule.testing import ScriptedModel, call
 from tests.support.postgres import new_postgres_database, postgres_url  # noqa: F401
 from tests.support.processes import until

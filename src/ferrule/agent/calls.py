@@ -32,7 +32,7 @@ from ferrule.run.attempt import Attempt, Paused
 from ferrule.text.safe import clip
 from ferrule.tools.base import Arguments, RunInterrupt, Tool
 from ferrule.tools.context import RunContext
-from ferrule.tools.result import ToolResult, to_failure, to_result
+from ferrule.tools.result import TimedOut, ToolResult, to_failure, to_result
 
 MAX_CONCURRENT_CALLS = 32
 CHANGED_ARGUMENTS = "\n[The user changed the arguments to"
@@ -224,8 +224,12 @@ async def _execute(
     context.approved = open.shown is not None or open.verdict is not None
 
     async def start(args: Arguments, arguments: Arguments) -> ToolResult:
+        attempt.is_cut_off = False  # A hook may try again.
         await run.journal.append(CallStarted(open.id, tool.name, args, sorted(tool.effects)))
-        return await attempt.perform(_run_tool(run, open, tool, arguments, context))
+        result = await attempt.perform(_run_tool(run, open, tool, arguments, context))
+        if isinstance(result, TimedOut):
+            await attempt.cut_off()
+        return result
 
     approved = open.approved_args
     if not run.hooks:

@@ -33,7 +33,7 @@ from ferrule.text.safe import one_line, storable
 from ferrule.tools.approval import NamedRule, Rule
 from ferrule.tools.base import Tool
 from ferrule.tools.context import RunContext
-from ferrule.tools.result import ToolResult
+from ferrule.tools.result import KeepingResult, ToolResult
 from ferrule.tools.toolkit import ToolSet
 from ferrule.tracing import with_tracing
 
@@ -174,9 +174,9 @@ class AgentRun(Run[RunResult[Any]]):
         self.tools = config.tools
         if config.tools.late and not self.is_submitting:
             self.tools = await config.tools.load(self.context())
-            team = [member.tool_names() for member in config.team]
-            if isinstance(config.approval, NamedRule) and None not in team:
-                config.approval.check(set(self.tools.by_name).union(*filter(None, team)))
+            others = config.toolsets()[1:]
+            if isinstance(config.approval, NamedRule) and not any(tools.late for tools in others):
+                config.approval.check({name for tools in (self.tools, *others) for name in tools.by_name})
         # Hooks reach into nested runs, except those that came as toolkits. A guardrail is for its own agent.
         own = [
             *self.root.hooks,
@@ -243,8 +243,8 @@ class AgentRun(Run[RunResult[Any]]):
         return own + super().approval_rules() if self.outer else own
 
     def finished_record(self, record: CallFinished, result: ToolResult) -> CallFinished:
-        """For a kind of run that keeps more of a result than its text."""
-        return record
+        """What is stored of a result besides its text."""
+        return replace(record, value=result.kept) if isinstance(result, KeepingResult) else record
 
     def generate(
         self, request: Request, send: Callable[[Request], Awaitable[AIMessage]]

@@ -32,19 +32,25 @@ def tool_name(prefix: str, name: str) -> str:
     return prefix + re.sub(r"\W+", "_", name).strip("_").lower()
 
 
-async def delegate(runnable: Runnable[Any, Any], input: Any, name: str, context: RunContext) -> Any:
+async def delegate(runnable: Runnable[Any, Any], input: Any, context: RunContext, **options: Any) -> Any:
     """Run it as the child of the call at hand, and return its result.
 
     The model is told of an answer that was refused. Any other error ends the outer run too, which can be resumed.
     """
     try:
-        result = await runnable.advance(RunSpec(store=MemoryStore(), input=input, deps=context.deps))
+        return await runnable.advance(
+            RunSpec(store=MemoryStore(), input=input, deps=context.deps, options=options)
+        )
     except (OutputError, Blocked):
         raise
     except Exception as error:
         if open_attempt() is None:
             raise
         raise RunInterrupt(error) from error
+
+
+def completed(result: Any, name: str) -> Any:
+    """Only outside a run does a pause come back as a result."""
     if result.status == "paused":
         raise ToolError(f"{name} needs approval for {result.pending[0].name}. Call it from an agent.")
     return result
@@ -69,7 +75,7 @@ class Delegation(Tool):
         self.read_only = options.get("read_only", only_reads and not config.handoffs)
 
     async def _delegate(self, args: dict[str, Any], context: RunContext) -> ToolResult:
-        result = await delegate(self._agent, [HumanMessage(args["task"])], self.name, context)
+        result = completed(await delegate(self._agent, [HumanMessage(args["task"])], context), self.name)
         note = "\n[This answer was cut off at the model's output limit.]" if result.truncated else ""
         return ToolResult(content=result.content + note, value=result.output)
 

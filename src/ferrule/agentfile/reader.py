@@ -18,7 +18,7 @@ from ferrule.protocols import Model
 from ferrule.run.budget import Budget
 from ferrule.stores import Store, open_store
 from ferrule.text.datafile import read_datafile
-from ferrule.toolkits.registry import build_toolkit, toolkit_settings
+from ferrule.toolkits.registry import CODE, build_toolkit, in_code_mode, toolkit_settings
 from ferrule.tools.approval import read_policy
 from ferrule.tools.toolkit import Toolkit, ToolSet
 
@@ -45,7 +45,10 @@ def read_agent(path: str, overrides: Mapping[str, Any]) -> Agent:
     }
     if "tools" not in overrides:
         documents = [_knowledge(nodes["knowledge"])] if "knowledge" in nodes else []
-        settings["tools"] = settings.get("tools", []) + documents + _servers(nodes.get("mcpServers"))
+        own, servers = settings.get("tools", []), _servers(nodes.get("mcpServers"))
+        is_code = servers and own and own[0].name == CODE
+        settings["tools"] = [in_code_mode([*own[0].nested[0].given, *servers])] if is_code else own + servers
+        settings["tools"] += documents  # Beside any scripts, since an answer cites only what the model has read.
     settings = {"name": Path(path).stem, **settings, **overrides}
     if "approval" in nodes and "approval" not in overrides:
         tools = ToolSet(settings["tools"])
@@ -94,6 +97,7 @@ def _model(node: Node) -> Model:
 
 def _tools(node: Node) -> list[Toolkit]:
     toolkits: list[Toolkit] = []
+    has_code = False
     for item in node.items():
         if isinstance(item.value, dict):
             first, *others = item.value or [""]
@@ -103,10 +107,12 @@ def _tools(node: Node) -> list[Toolkit]:
                 raise item[name].error(f"{name} is a setting of {first}, so indent it further than {first}.")
             toolkits += [_toolkit(name, item[name], item[name]) for name in item.value]
         else:
-            toolkits += [_toolkit(name, item, None) for name in item.read(str).split(",")]
+            names = [name.strip() for name in item.read(str).split(",")]
+            has_code = has_code or CODE in map(str.lower, names)
+            toolkits += [_toolkit(name, item, None) for name in names if name.lower() != CODE]
         with item.blamed():
             ToolSet(toolkits)
-    return toolkits
+    return [in_code_mode(toolkits)] if has_code else toolkits
 
 
 def _knowledge(node: Node) -> Toolkit:

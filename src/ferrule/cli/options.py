@@ -212,11 +212,11 @@ def enter_folder(origin: dict[str, Any]) -> None:
 
 def parse_tools(text: str, *, attended: bool = False) -> list[Toolkit]:
     """`calculator,sql=app.db`: a value after `=` is the toolkit's first setting."""
-    from ferrule.toolkits.registry import build_toolkit, toolkit_settings
+    from ferrule.toolkits.registry import CODE, build_toolkit, in_code_mode, toolkit_settings
 
     toolkits = []
     items = [] if text.strip().lower() == "none" else [item.strip() for item in text.split(",")]
-    for item in dict.fromkeys(filter(None, items)):
+    for item in dict.fromkeys(item for item in items if item and item.lower() != CODE):
         name, _, value = item.partition("=")
         known = list(toolkit_settings(name))
         if value and not known:
@@ -225,7 +225,7 @@ def parse_tools(text: str, *, attended: bool = False) -> list[Toolkit]:
         if attended and "ask_to_leave" in known:
             settings["ask_to_leave"] = True
         toolkits.append(build_toolkit(name, settings))
-    return toolkits
+    return [in_code_mode(toolkits)] if CODE in map(str.lower, items) else toolkits
 
 
 def _read_schema(path: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 
 from msgspec import UNSET
 
-from ferrule.agent.teams import TASK, delegate, tool_name
+from ferrule.agent.teams import TASK, completed, delegate, tool_name
 from ferrule.errors import ConfigError
 from ferrule.events import Emit
 from ferrule.graph.chunks import AsyncChunks, Chunks, chunked, read_modes
@@ -175,7 +175,9 @@ class CompiledGraph(Runnable[Any, GraphResult]):
                 if self.has_messages
                 else self.wiring.schema.typed(args)
             )
-            state = await delegate(self, self.wiring.schema.read_update(given, "The input"), name, context)
+            state = completed(
+                await delegate(self, self.wiring.schema.read_update(given, "The input"), context), name
+            )
             return messages_of(state, "messages", name)[-1].content if self.has_messages else dict(state)
 
         parameters = TASK if self.has_messages else self.wiring.schema.json_schema(self.wiring.input_keys)

@@ -205,7 +205,7 @@ class Scheduler(Run[R]):
     async def _try(self, task: Task, *, alone: bool) -> None:
         node, journal = self.plan.nodes[task.name], self.journal
         if await self.hold_back(task):
-            return None
+            return
         if task.action(node.idempotent) is Action.SKIP:
             await journal.append(g.NodeFinished(task.id, task.name, {}, usage=task.usage, denied=True))
             return

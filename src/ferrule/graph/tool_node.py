@@ -11,33 +11,23 @@ from msgspec.structs import replace
 from ferrule.agent.calls import settle_calls
 from ferrule.agent.config import Config
 from ferrule.agent.paging import paging_hint
-from ferrule.agent.run import AgentRun
+from ferrule.agent.turns import TurnRun, Turns
 from ferrule.errors import ConfigError, StoreError
-from ferrule.events import Emit
 from ferrule.graph.control import Command, Send
 from ferrule.graph.messages import messages_of, with_ids
 from ferrule.hooks import Hook
 from ferrule.journal.records import AnyRecord, CallFinished, ModelReplied, Pending, RunStarted
 from ferrule.journal.store import new_id
 from ferrule.messages import AIMessage, ToolCall, ToolMessage
-from ferrule.protocols import Request
 from ferrule.run.attempt import open_attempt
-from ferrule.run.budget import Budget
 from ferrule.run.decisions import Deny
-from ferrule.run.runnable import Runnable
 from ferrule.run.spec import RunSpec
 from ferrule.runtime.blocking import run_blocking
-from ferrule.stores.memory import MemoryStore
 from ferrule.tools.approval import Policy, read_policy
 from ferrule.tools.result import ToolResult
 from ferrule.tools.toolkit import Tools, ToolSet
 
 _NOBODY_TO_ASK = Deny("It needs approval, and a ToolNode can wait for that only inside a graph.")
-
-
-class _NoModel:
-    async def generate(self, request: Request, emit: Emit) -> AIMessage:
-        raise ConfigError("A ToolNode has no model to ask. Use an Agent as the node.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +39,7 @@ class Turn:
     pending: list[Pending]
 
 
-class _TurnRun(AgentRun):
-    """The calls of one reply that came from elsewhere. No model is asked."""
-
+class _ToolNodeRun(TurnRun):
     def __init__(self, root: Config, spec: RunSpec, session: str, records: Sequence[AnyRecord]) -> None:
         super().__init__(root, spec, session, records)
         self.values = self.outer.values if self.outer and self.is_nested else self.values
@@ -79,7 +67,7 @@ class _TurnRun(AgentRun):
                 record, message=replace(record.message, content=f"Error: {error}", is_error=True), full=None
             )
         message = replace(record.message, content=own[0].content if own else "Done.")
-        return replace(record, message=message, full=None, command=stored)
+        return replace(record, message=message, full=None, value=stored)
 
     def result(self) -> Any:
         state = self.state
@@ -90,28 +78,12 @@ class _TurnRun(AgentRun):
             if isinstance(message, ToolMessage)
         ]
         commands: list[Command] = []
-        for id in (message.tool_call_id for message in results if message.tool_call_id in state.commands):
-            update, targets = self.values.load(state.commands[id], "a Command")
+        for id in (message.tool_call_id for message in results if message.tool_call_id in state.values):
+            update, targets = self.values.load(state.values[id], "a Command")
             commands.append(
                 Command(update=update, goto=[to if isinstance(to, str) else Send(*to) for to in targets])
             )
         return Turn("paused" if state.steps else "completed", results, commands, state.pending)
-
-
-class _Turns(Runnable[Any, Turn]):
-    kind = "agent"
-
-    def __init__(self, config: Config) -> None:
-        self._config = config
-
-    def start_spec(self, calls: list[ToolCall], deps: Any) -> RunSpec:
-        return RunSpec(store=MemoryStore(), input=calls, deps=deps)
-
-    def _spec(self, session: Any, deps: Any, options: dict[str, Any], *, starts: bool) -> RunSpec:
-        raise ConfigError("A ToolNode is resumed with the graph around it.")
-
-    async def _load_run(self, spec: RunSpec, session: str, records: Sequence[AnyRecord]) -> Any:
-        return _TurnRun(self._config, spec, session, records)
 
 
 class ToolNode:
@@ -129,20 +101,9 @@ class ToolNode:
         self.name, self.messages_key = name, messages_key
         self.toolset = toolset = ToolSet(tools)
         self.tools_by_name = toolset.by_name
-        self._turns = _Turns(
-            Config(
-                name=name,
-                model=_NoModel(),
-                system="",
-                tools=toolset,
-                hooks=tuple(hooks) if isinstance(hooks, Sequence) else (hooks,),
-                approval=read_policy(approval, None if toolset.late else toolset.by_name),
-                output=None,
-                max_steps=1,
-                budget=Budget(),
-                handoffs={},
-            )
-        )
+        rule = read_policy(approval, None if toolset.late else toolset.by_name)
+        hooks = tuple(hooks) if isinstance(hooks, Sequence) else (hooks,)
+        self._turns = Turns(_ToolNodeRun, name, toolset, approval=rule, hooks=hooks)
 
     def _calls(self, state: Any) -> list[ToolCall]:
         last = messages_of(state, self.messages_key, "ToolNode")[-1]
@@ -167,7 +128,8 @@ class ToolNode:
             spec.session = "tools"
         while (turn := await self._turns.advance(spec)).pending:
             spec.input, spec.decisions = None, {question.id: _NOBODY_TO_ASK for question in turn.pending}
-        return turn
+        result: Turn = turn
+        return result
 
     async def ainvoke(self, state: Any, *, deps: Any = None) -> Any:
         """A list of messages gets a list back. If tools returned a `Command`, so does this."""

@@ -3,7 +3,7 @@
 A task is one visit to a node. It is named after the node: `review`, then `review#2`, and so on.
 """
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from msgspec import UNSET, Struct
 
@@ -12,7 +12,7 @@ from ferrule.usage import Usage
 
 
 class GraphStarted(Record, frozen=True, tag="graph_started"):
-    type = "graph_started"
+    type: ClassVar[Literal["graph_started"]] = "graph_started"
     run: str
     kind: Literal["graph", "workflow"]
     name: str
@@ -36,7 +36,7 @@ class Planned(Struct, frozen=True, omit_defaults=True):
 class Routed(Record, frozen=True, tag="routed"):
     """What runs next. In a graph it also closes a step, whose updates now count."""
 
-    type = "routed"
+    type: ClassVar[Literal["routed"]] = "routed"
     tasks: list[Planned]
     waiting: tuple[str, ...] = ()
     """Joins that have been reached, and wait for another branch."""
@@ -49,7 +49,7 @@ class Routed(Record, frozen=True, tag="routed"):
 class StateUpdated(Record, frozen=True, tag="state_updated"):
     """Written by `update_state`."""
 
-    type = "state_updated"
+    type: ClassVar[Literal["state_updated"]] = "state_updated"
     update: dict[str, Any]
     as_node: str | None = None
     reroutes: bool = False
@@ -57,13 +57,13 @@ class StateUpdated(Record, frozen=True, tag="state_updated"):
 
 
 class NodeStarted(Record, frozen=True, tag="node_started"):
-    type = "node_started"
+    type: ClassVar[Literal["node_started"]] = "node_started"
     task: str
     node: str
 
 
 class NodeFinished(Record, frozen=True, tag="node_finished"):
-    type = "node_finished"
+    type: ClassVar[Literal["node_finished"]] = "node_finished"
     task: str
     node: str
     update: dict[str, Any]
@@ -82,7 +82,7 @@ class NodeFinished(Record, frozen=True, tag="node_finished"):
 
 
 class NodeFailed(Record, frozen=True, tag="node_failed"):
-    type = "node_failed"
+    type: ClassVar[Literal["node_failed"]] = "node_failed"
     task: str
     node: str
     error: str
@@ -91,7 +91,7 @@ class NodeFailed(Record, frozen=True, tag="node_failed"):
 class NodeKept(Record, frozen=True, tag="node_kept"):
     """The result of a `once` call."""
 
-    type = "node_kept"
+    type: ClassVar[Literal["node_kept"]] = "node_kept"
     task: str
     node: str
     call: int
@@ -101,7 +101,7 @@ class NodeKept(Record, frozen=True, tag="node_kept"):
 
 
 class NodePaused(Record, frozen=True, tag="node_paused"):
-    type = "node_paused"
+    type: ClassVar[Literal["node_paused"]] = "node_paused"
     task: str
     node: str
     pending: list[Pending]
@@ -109,7 +109,7 @@ class NodePaused(Record, frozen=True, tag="node_paused"):
 
 
 class NodeDecided(Record, frozen=True, tag="node_decided"):
-    type = "node_decided"
+    type: ClassVar[Literal["node_decided"]] = "node_decided"
     task: str
     node: str
     pending_id: str

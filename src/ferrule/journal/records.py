@@ -1,6 +1,6 @@
 """The records of a journal. This is a public, stored format: see docs/journal.md before changing it."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import msgspec
 from msgspec import UNSET, Struct
@@ -19,7 +19,7 @@ Status: TypeAlias = Literal["completed", "paused", "limited", "failed", "cancell
 
 
 class RunStarted(Record, frozen=True, tag="run_started"):
-    type = "run_started"
+    type: ClassVar[Literal["run_started"]] = "run_started"
     run: str
     messages: list[AnyMessage]
     agent: str = ""
@@ -42,7 +42,7 @@ class RunStarted(Record, frozen=True, tag="run_started"):
 class Resumed(Record, frozen=True, tag="resumed"):
     """A run that had stopped goes on."""
 
-    type = "resumed"
+    type: ClassVar[Literal["resumed"]] = "resumed"
     retries: bool = False
     """A person was told of its failure, so a step that failed runs again unasked."""
 
@@ -50,21 +50,21 @@ class Resumed(Record, frozen=True, tag="resumed"):
 class Steered(Record, frozen=True, tag="steered"):
     """The user said more while the run was under way."""
 
-    type = "steered"
+    type: ClassVar[Literal["steered"]] = "steered"
     message: HumanMessage
 
 
 class Configured(Record, frozen=True, tag="configured"):
     """What the model is told from here on. Written when it differs from the session's last."""
 
-    type = "configured"
+    type: ClassVar[Literal["configured"]] = "configured"
     model: str
     system: str
     tools: list[dict[str, Any]]
 
 
 class ModelReplied(Record, frozen=True, tag="model_replied", gc=False):
-    type = "model_replied"
+    type: ClassVar[Literal["model_replied"]] = "model_replied"
     message: AIMessage
     seconds: float = 0.0
 
@@ -72,21 +72,21 @@ class ModelReplied(Record, frozen=True, tag="model_replied", gc=False):
 class ModelUsed(Record, frozen=True, tag="model_used"):
     """Requests whose replies are not in the history: a step's own, or one whose answer was blocked."""
 
-    type = "model_used"
+    type: ClassVar[Literal["model_used"]] = "model_used"
     usage: Usage
 
 
 class ReplyRejected(Record, frozen=True, tag="reply_rejected"):
     """The last reply was no usable answer, and `feedback` tells the model why."""
 
-    type = "reply_rejected"
+    type: ClassVar[Literal["reply_rejected"]] = "reply_rejected"
     feedback: str
 
 
 class ApprovalAsked(Record, frozen=True, tag="approval_asked"):
     """What the call waits for: one question about itself, or those of the runs nested in it."""
 
-    type = "approval_asked"
+    type: ClassVar[Literal["approval_asked"]] = "approval_asked"
     call_id: str
     pending: list[Pending]
     usage: Usage | None = None
@@ -94,7 +94,7 @@ class ApprovalAsked(Record, frozen=True, tag="approval_asked"):
 
 
 class Decided(Record, frozen=True, tag="decided"):
-    type = "decided"
+    type: ClassVar[Literal["decided"]] = "decided"
     call_id: str
     pending_id: str
     approved: bool
@@ -107,7 +107,7 @@ class Decided(Record, frozen=True, tag="decided"):
 
 
 class CallStarted(Record, frozen=True, tag="call_started", gc=False):
-    type = "call_started"
+    type: ClassVar[Literal["call_started"]] = "call_started"
     call_id: str
     name: str
     args: dict[str, Any]
@@ -118,7 +118,7 @@ class CallStarted(Record, frozen=True, tag="call_started", gc=False):
 class CallKept(Record, frozen=True, tag="call_kept"):
     """The result of a `once` call in a tool."""
 
-    type = "call_kept"
+    type: ClassVar[Literal["call_kept"]] = "call_kept"
     call_id: str
     call: int
     """Its place among the tool's `once` calls, from 0."""
@@ -129,7 +129,7 @@ class CallKept(Record, frozen=True, tag="call_kept"):
 class StateChanged(Record, frozen=True, tag="state_changed"):
     """Keys of `context.state` that were set or removed."""
 
-    type = "state_changed"
+    type: ClassVar[Literal["state_changed"]] = "state_changed"
     values: dict[str, Any]
     removed: tuple[str, ...] = ()
 
@@ -137,7 +137,7 @@ class StateChanged(Record, frozen=True, tag="state_changed"):
 class FileChanged(Record, frozen=True, tag="file_changed"):
     """Written before a file tool changes a file. Putting `old` at bytes `start:end` undoes the change."""
 
-    type = "file_changed"
+    type: ClassVar[Literal["file_changed"]] = "file_changed"
     call_id: str
     path: str
     before: str | None
@@ -152,7 +152,7 @@ class FileChanged(Record, frozen=True, tag="file_changed"):
 class Checkpointed(Record, frozen=True, tag="checkpointed"):
     """Written before a command runs in `root`, and again afterwards if files changed. The copies are kept apart."""
 
-    type = "checkpointed"
+    type: ClassVar[Literal["checkpointed"]] = "checkpointed"
     call_id: str
     root: str
     checkpoint: str
@@ -163,7 +163,7 @@ class Checkpointed(Record, frozen=True, tag="checkpointed"):
 
 
 class CallFinished(Record, frozen=True, tag="call_finished", gc=False):
-    type = "call_finished"
+    type: ClassVar[Literal["call_finished"]] = "call_finished"
     message: ToolMessage
     seconds: float = 0.0
     full: str | None = None
@@ -174,21 +174,21 @@ class CallFinished(Record, frozen=True, tag="call_finished", gc=False):
     """How many of its requests came before a limit was hit, and so do not count against the new budget."""
     handoff: str | None = None
     """The agent that has the conversation from here on."""
-    command: Any = None
-    """In a graph's ToolNode: the update and the targets of a `Command` that the tool returned."""
+    value: Any = None
+    """What a script gets of the result, the variables that one left, or the `Command` that a tool gave its graph."""
 
 
 class HandoffRefused(Record, frozen=True, tag="handoff_refused"):
     """A hook of the agent that was handed the conversation raised, so `agent` has it again."""
 
-    type = "handoff_refused"
+    type: ClassVar[Literal["handoff_refused"]] = "handoff_refused"
     agent: str
 
 
 class Compacted(Record, frozen=True, tag="compacted"):
     """Sets what the model sees of the history. Each number is an index into the session's messages."""
 
-    type = "compacted"
+    type: ClassVar[Literal["compacted"]] = "compacted"
     start: int
     """`summary` stands in for the messages before this one."""
     cleared: int
@@ -202,7 +202,7 @@ class Compacted(Record, frozen=True, tag="compacted"):
 class RunEnded(Record, frozen=True, tag="run_ended"):
     """A run stopped. Unless it completed, resuming adds more records to the same run."""
 
-    type = "run_ended"
+    type: ClassVar[Literal["run_ended"]] = "run_ended"
     status: Status
     detail: str = ""
     seconds: float = 0.0
@@ -217,7 +217,7 @@ class RunEnded(Record, frozen=True, tag="run_ended"):
 class Rewound(Record, frozen=True, tag="rewound"):
     """The session goes on as if it held only its first `to` records."""
 
-    type = "rewound"
+    type: ClassVar[Literal["rewound"]] = "rewound"
     to: int
 
 

@@ -117,7 +117,8 @@ class State(Fold[OpenCall]):
         """Those of the latest reply, until all have a result. `steps` may also hold some from earlier runs."""
         self.call_ids: set[str] = set()
         self.full_results: dict[str, str] = {}
-        self.commands: dict[str, Any] = {}
+        self.values: dict[str, Any] = {}
+        """By call: what was kept of its result besides the text."""
         self.configured: Configured | None = None
         self.agent: str | None = None
         """The agent that the conversation was handed to."""
@@ -240,8 +241,8 @@ class State(Fold[OpenCall]):
         call.result = record.message
         if record.full is not None:
             self.full_results[call.id] = record.full
-        if record.command is not None:
-            self.commands[call.id] = record.command
+        if record.value is not None:
+            self.values[call.id] = record.value
         self.handoff = record.handoff or self.handoff
         self._charge(record.usage, record.excused)
         if call.id in self.calls:

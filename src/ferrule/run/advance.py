@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -38,6 +39,7 @@ async def advance(runnable: Runnable[Any, R], spec: RunSpec, emit: Emit) -> R:
     journal = await Journal.open(spec.store, spec.session or new_id(), within=within)
     journal.emit = emit
     token = current.set(None)  # Hooks and models are no steps, so what they start is on its own.
+    ended: Future[None] | None = Future() if parent else None
     run, opened_at, began = None, -1, time.monotonic()
     try:
         records = [] if spec.session is None else await journal.read()
@@ -48,7 +50,7 @@ async def advance(runnable: Runnable[Any, R], spec: RunSpec, emit: Emit) -> R:
             records = [*earlier] if status_of(earlier[-1]) == "completed" else records
         opened_at = journal.position
         run = await _open(runnable, spec, journal, records)
-        with parent.nest(run, place) if parent else nullcontext():
+        with parent.nest(run, place, ended) if parent and ended else nullcontext():
             await _begin(run)
             await run.drive()
             run.save_data()
@@ -64,8 +66,12 @@ async def advance(runnable: Runnable[Any, R], spec: RunSpec, emit: Emit) -> R:
             if run is not None:
                 await _tidy_up(run)
         finally:
-            await journal.close()
-            current.reset(token)
+            try:
+                await journal.close()
+            finally:
+                if ended and not ended.cancelled():  # Its parent may wait until the session is free.
+                    ended.set_result(None)
+                current.reset(token)
 
 
 @asynccontextmanager

@@ -14,16 +14,17 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import msgspec
 
-from ferrule.errors import ConfigError
-from ferrule.events import Emit, Event, Nested, ignore
+from ferrule.errors import ConfigError, FerruleError
+from ferrule.events import AnyEvent, Emit, Event, Nested, ignore
 from ferrule.journal.codec import Values, to_json
 from ferrule.journal.fold import Fold, Spent
 from ferrule.journal.records import AnyRecord, ModelUsed, Pending
 from ferrule.journal.store import child_session
+from ferrule.run.data import Encoded
 from ferrule.run.decisions import as_decision
 from ferrule.run.spec import RunSpec
 from ferrule.text.safe import storable
@@ -41,6 +42,7 @@ T = TypeVar("T")
 
 current: ContextVar[Attempt | None] = ContextVar("ferrule_attempt", default=None)
 _in_once: ContextVar[tuple[Attempt, int, Iterator[int]] | None] = ContextVar("ferrule_once", default=None)
+_UNWINDING_SECONDS = 3
 _NOTHING: Mapping[str, Any] = {}
 
 
@@ -48,12 +50,17 @@ class Paused(BaseException):
     """Leaves a step that has questions. It is no `Exception`, so that the step's own handlers let it pass."""
 
 
+class _Live(NamedTuple):
+    task: asyncio.Task[Any] | None
+    ended: Future[None]
+
+
 class _Children:
     """What a step's nested runs and own requests have come to. Most steps have none."""
 
     def __init__(self) -> None:
         self.numbers = itertools.count(1)
-        self.live: dict[Run[Any], Future[None]] = {}
+        self.live: dict[Run[Any], _Live] = {}
         self.spent = Spent()
         self.counted: list[Usage] = []
         self.excused: list[Usage] = []
@@ -65,7 +72,7 @@ class _Children:
 class Attempt:
     """Make it before the step's start is written, and `perform` the step's code after."""
 
-    is_open = False
+    is_open = is_cut_off = False
     _children: _Children | None = None
     _inputs = _onces = 0
     last_child: Fold[Any] | None = None
@@ -96,6 +103,9 @@ class Attempt:
                 raise Paused
             is_done = True
             return value
+        except asyncio.CancelledError:
+            await self.cut_off()
+            raise
         finally:
             self.is_open = False
             self.run.attempts.discard(self)
@@ -109,9 +119,20 @@ class Attempt:
     async def _gather(self, children: _Children) -> None:
         """A pause waits for the runs beside the one that asked, so that none is left behind."""
         while self.questions and children.live:
-            await asyncio.wait([asyncio.wrap_future(ended) for ended in [*children.live.values()]])
+            await asyncio.wait([asyncio.wrap_future(live.ended) for live in [*children.live.values()]])
         if children.last_event is not None:
             await asyncio.wrap_future(children.last_event)
+
+    async def cut_off(self) -> None:
+        """A plain function cannot be stopped, but the runs that it waits for can, and it can start no more."""
+        self.is_cut_off = True
+        running = [live for live in [*self.children.live.values()] if live.task]
+        for task in (live.task for live in running if live.task):
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        if running:
+            await asyncio.wait(
+                [asyncio.wrap_future(live.ended) for live in running], timeout=_UNWINDING_SECONDS
+            )
 
     @property
     def children(self) -> _Children:
@@ -143,7 +164,7 @@ class Attempt:
     async def emit(self, event: Event) -> None:
         if not self.is_open or self.run.emit is ignore:
             return
-        nested = Nested(self.step.name, event)
+        nested = Nested(self.step.name, cast("AnyEvent", event))
         if asyncio.get_running_loop() is self._loop:
             await self.run.emit(nested)
         else:
@@ -213,15 +234,15 @@ class Attempt:
         return f"{self.step.id}/#{place}/" if place else f"{self.step.id}/"
 
     @contextmanager
-    def nest(self, child: Run[Any], place: str) -> Iterator[None]:
+    def nest(self, child: Run[Any], place: str, ended: Future[None]) -> Iterator[None]:
         """Around a child's work. It counts while it runs, and its pause becomes this step's."""
         children, fold = self.children, child.fold
         is_replayed = fold.status == "completed" and not child.starts
         is_excused, prefix = is_replayed and self.run.fold.was_limited, self._prefix(place)
-        ended: Future[None] = Future()
-        children.live[child] = ended
-        ended.set_running_or_notify_cancel()
+        children.live[child] = _Live(asyncio.current_task(), ended)
         try:
+            if self.is_cut_off:
+                raise _cut_off()
             yield
             if fold.status == "completed":
                 self.run.take_data(child)
@@ -239,7 +260,6 @@ class Attempt:
                 children.counted += parts[before:]
             children.spent.add(counted)
             del children.live[child]
-            ended.set_result(None)
 
     def interrupt(self, value: Any) -> Any:
         step, values = self.step, self.run.values
@@ -259,7 +279,7 @@ class Attempt:
         step, call, values = self.step, self._onces, self.run.values
         self._refuse_inside_once("once")
         self._onces += 1
-        scope = (self, call, itertools.count(1))
+        scope, before = (self, call, itertools.count(1)), self.run.encoded_data()
         if values.codec is not None:
             values = Values(values.codec.with_result_of(function))
         if kept := (step.kept or {}).get(call):
@@ -272,7 +292,7 @@ class Attempt:
         async def later(awaitable: Awaitable[Any]) -> Any:
             with _setting(_in_once, scope):
                 value = await awaitable
-            await asyncio.wrap_future(self._store(record(value, True)))
+            await asyncio.wrap_future(self._store(record(value, True), before))
             return value
 
         with _setting(_in_once, scope):
@@ -281,9 +301,10 @@ class Attempt:
             return later(value)
         with suppress(RuntimeError):
             if asyncio.get_running_loop() is self._loop:
+                self.run.save_data(before)
                 self.run.journal.stage(record(value, False))  # Async code cannot wait here.
                 return value
-        self._store(record(value, False)).result()
+        self._store(record(value, False), before).result()
         return value
 
     def _refuse_inside_once(self, name: str) -> None:
@@ -293,9 +314,12 @@ class Attempt:
                 f"{name}() cannot be called by a function that was given to once(). Move it out."
             )
 
-    def _store(self, record: AnyRecord) -> Future[None]:
+    def _store(self, record: AnyRecord, before: Encoded | None) -> Future[None]:
+        """With what the function changed in `context.state`, since it will not be called again."""
+
         async def append() -> None:
             if self.is_open:  # A plain function goes on after its run is cancelled.
+                self.run.save_data(before)
                 await self.run.journal.append(record)
 
         return asyncio.run_coroutine_threadsafe(append(), self._loop)
@@ -308,7 +332,15 @@ async def _emit(run: Run[Any], event: Event) -> None:
 def open_attempt() -> Attempt | None:
     """The step in which the caller runs. A task that has outlived its step is in none."""
     attempt = current.get()
+    if attempt is not None and attempt.is_cut_off:
+        raise _cut_off()
     return attempt if attempt is not None and attempt.is_open else None
+
+
+def _cut_off() -> FerruleError:
+    return FerruleError(
+        "The tool or node around this call was cancelled or has timed out, so nothing more starts."
+    )
 
 
 @contextmanager

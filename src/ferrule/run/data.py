@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,6 +9,8 @@ import msgspec
 from ferrule.errors import ConfigError
 from ferrule.journal.records import StateChanged
 from ferrule.runtime.protected import redact
+
+Encoded = dict[str, bytes]
 
 
 class SessionData:
@@ -23,21 +24,38 @@ class SessionData:
         self.values.clear()
         self.values.update({key: msgspec.json.decode(data) for key, data in self._saved.items()})
 
-    def changes(self) -> StateChanged | None:
-        """What has changed since the last call. A value that would not come back the same is refused."""
-        now, changed = {}, {}
-        for key, value in self.values.copy().items():
-            problem = "is not JSON data. Use text keys, and numbers, text, lists and dicts as values"
-            with suppress(TypeError, ValueError, RecursionError):
-                now[key] = data = msgspec.json.encode(value)
-                if self._saved.get(key) == data:
-                    continue
-                changed[key] = msgspec.json.decode(data)
-                if redact(text := data.decode()) != text:
-                    problem = "holds an API key, and keys are never stored. Pass the key in deps="
-                elif type(key) is str and changed[key] == value:
-                    continue
+    def encoded(self) -> Encoded:
+        """A value that would not come back the same is refused, and the changes are dropped."""
+        try:
+            return {key: self._encode(key, value) for key, value in self.values.copy().items()}
+        except ConfigError:
             self.restore()
-            raise ConfigError(f"context.state[{key!r}] {problem}.")
-        removed, self._saved = tuple(key for key in self._saved if key not in now), now
-        return StateChanged(changed, removed) if changed or removed else None
+            raise
+
+    def _encode(self, key: str, value: Any) -> bytes:
+        try:
+            data = msgspec.json.encode(value)
+            is_json = self._saved.get(key) == data or (
+                type(key) is str and msgspec.json.decode(data) == value
+            )
+        except (TypeError, ValueError, RecursionError):
+            is_json = False
+        if not is_json:
+            raise ConfigError(
+                f"context.state[{key!r}] is not JSON data. Use only text, numbers, lists and dicts."
+            )
+        if self._saved.get(key) != data and redact(text := data.decode()) != text:
+            raise ConfigError(
+                f"context.state[{key!r}] holds an API key, which is never stored. Pass it in deps=."
+            )
+        return data
+
+    def changes(self, since: Encoded | None = None) -> StateChanged | None:
+        """The record of what has changed since the last one, or only `since` a later moment."""
+        now, before = self.encoded(), self._saved if since is None else since
+        changed = {key: data for key, data in now.items() if before.get(key) != data}
+        removed = tuple(key for key in before if key not in now)
+        if not (changed or removed):
+            return None
+        self._saved = {key: data for key, data in (self._saved | changed).items() if key not in removed}
+        return StateChanged({key: msgspec.json.decode(data) for key, data in changed.items()}, removed)

@@ -15,7 +15,7 @@ from ferrule.journal.codec import Values
 from ferrule.journal.records import AnyRecord, Checkpointed, Compacted, FileChanged, Resumed, RunEnded, Status
 from ferrule.journal.store import CHILD_MARK, live_records
 from ferrule.run.budget import Budget
-from ferrule.run.data import SessionData
+from ferrule.run.data import Encoded, SessionData
 from ferrule.run.decisions import decision_records
 from ferrule.run.spec import RunSpec, Suspended
 
@@ -146,10 +146,13 @@ class Run(ABC, Generic[R]):
             self._data = SessionData(stored)
         return self._data.values
 
-    def save_data(self) -> None:
+    def save_data(self, since: Encoded | None = None) -> None:
         """Stage the changes to `context.state`, so that they are stored together with the step that made them."""
-        if self._data is not None and (changes := self._data.changes()):
+        if self._data is not None and (changes := self._data.changes(since)):
             self.journal.stage(changes)
+
+    def encoded_data(self) -> Encoded | None:
+        return self._data.encoded() if self._data else None
 
     def restore_data(self) -> None:
         """A step that will run again must not find its own changes. Those of steps beside it have to stay."""

@@ -4,10 +4,10 @@ import asyncio
 import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from ferrule.errors import FerruleError
-from ferrule.events import Emit, Event
+from ferrule.events import AnyEvent, Emit, Event
 from ferrule.runtime.blocking import MAX_UNREAD_EVENTS, Caller
 
 T = TypeVar("T")
@@ -22,10 +22,10 @@ class Stream(Generic[T]):
         self._start = start
         self._caller: Caller[T] | None = None
 
-    def __iter__(self) -> Iterator[Event]:
+    def __iter__(self) -> Iterator[AnyEvent]:
         if self._caller is None:
             self._caller = Caller(self._start)
-        yield from self._caller.events()
+        yield from cast("Iterator[AnyEvent]", self._caller.events())
         if not self._caller.cancelled:
             self._caller.result()
 
@@ -99,7 +99,7 @@ class AsyncStream(Generic[T]):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> AnyEvent:
         channel = self._channel
         if self._task is None:
             self._task = asyncio.create_task(self._start(channel.emit))
@@ -117,7 +117,7 @@ class AsyncStream(Generic[T]):
             except asyncio.CancelledError:
                 await self.aclose()
                 raise
-        return channel.events.popleft()
+        return cast("AnyEvent", channel.events.popleft())
 
     async def __aenter__(self) -> Self:
         return self

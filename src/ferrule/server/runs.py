@@ -59,7 +59,7 @@ class Runs:
         self.recovery = Recovery(self)
         self._ended: Recent[LiveRun] = Recent(KEPT_RUNS)
         self._unserved: Recent[Any] = Recent(KEPT_WORKFLOWS)
-        """Workflows that were handed in as objects, so that they can be resumed."""
+        """What runs a session whose start names nothing that is served, such as a workflow that was handed in."""
 
     def live(self, session: str) -> LiveRun | None:
         return self.active.get(session) or self._ended.get(session)
@@ -102,6 +102,8 @@ class Runs:
         """Of the run with this id, or of the latest, with what this process knows beyond the journal."""
         start = start_of(session, records, run)
         summary = summarise(session, records, start, self.target_of(session, start), self.store.durable)
+        if self.target_of(session, start) in self.targets["agent"].values():
+            summary.kind = "agent"
         live = self.live(session)
         if summary.records == len(records) and self.is_running(session, summary.status):
             summary.status, summary.error = "running", None
@@ -145,6 +147,8 @@ class Runs:
         name = name or start.name
         kind = "agent" if start.runnable_kind == "graph" and name in self.targets["agent"] else start.kind
         target = target or self._unserved.get(session) or self.target(kind, name)
+        if target is not self.target_of(session, start) and target.kind == start.runnable_kind:
+            self._unserved.keep(session, target)
         return Job(kind=kind, name=name, target=target, session=session, user=start.record.user)
 
     async def cancel(self, session: str) -> None:

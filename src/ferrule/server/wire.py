@@ -8,6 +8,7 @@ import msgspec
 from ferrule.events import Event
 from ferrule.journal import codec
 from ferrule.journal.graph_records import GraphStarted, NodeFinished, StateUpdated
+from ferrule.journal.records import CallFinished
 from ferrule.messages import AIMessage, AnyMessage, Media
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import storable
@@ -22,7 +23,6 @@ _WITHHELD = {
     "kept",
     "excused",
     "memory",
-    "command",
     "settings",
     "had_deps",
     "checked",
@@ -39,6 +39,8 @@ def public(value: Any) -> Any:
         return {"mime": value.mime, "name": value.name, "url": value.url, "size": len(value.data)}
     if isinstance(value, msgspec.Struct):
         shown = {name: getattr(value, name) for name in value.__struct_fields__ if name not in _WITHHELD}
+        if isinstance(value, CallFinished):
+            del shown["value"]
         if isinstance(value, Event):
             shown = {"type": value.type, **shown}
         elif isinstance(value, AnyMessage):

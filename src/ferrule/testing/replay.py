@@ -7,6 +7,8 @@ import json
 import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from copy import deepcopy
+from itertools import pairwise
 from typing import Any
 
 from msgspec import UNSET
@@ -24,6 +26,7 @@ from ferrule.journal.records import (
     AnyRecord,
     ApprovalAsked,
     CallFinished,
+    CallKept,
     Compacted,
     Configured,
     Decided,
@@ -31,6 +34,7 @@ from ferrule.journal.records import (
     ReplyRejected,
     RunEnded,
     RunStarted,
+    StateChanged,
 )
 from ferrule.journal.store import live_records
 from ferrule.journal.view import READ_RESULT
@@ -42,7 +46,7 @@ from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.threads import in_thread
 from ferrule.sessions import Sessions, read_export
 from ferrule.stores import MemoryStore, StoreLike
-from ferrule.tools import RunContext, ToolResult
+from ferrule.tools import RunContext, Tool, ToolResult
 
 _SESSION = "replay"
 _SCRIPTED = (Configured, Compacted, ModelReplied, ReplyRejected)
@@ -86,8 +90,7 @@ async def areplay(
         stored = await Sessions(store or agent.store).arecords(recording)
     named = live is not None
     if live is None:
-        plain = (tool for tool in agent.tools if not isinstance(tool, Delegation))
-        live = {tool.name for tool in plain if tool.effects == {"read"} and not tool.approval}
+        live = {tool.name for tool in agent.tools if _only_reads(tool)}
     player = _Player(live, run_approved=named)
     twin = agent.replace(model=player, store=MemoryStore(), hooks=[*agent.settings["hooks"], player])
     result = None
@@ -130,6 +133,9 @@ class _Player(Hook):
         self._script = deque(r for r in records if isinstance(r, _SCRIPTED))
         self._limits = sum(isinstance(r, RunEnded) and r.status == "limited" for r in records)
         self._results = {r.message.tool_call_id: r for r in records if isinstance(r, CallFinished)}
+        self._changes = _state_changes(records)
+        if records and isinstance(records[0], StateChanged):
+            spec.state = records[0].values
         questions = (q for r in records if isinstance(r, ApprovalAsked) for q in r.pending)
         self._guarded = {question.id for question in questions if question.reason == "approval"}
         decided = [r for r in records if isinstance(r, Decided)]
@@ -196,7 +202,7 @@ class _Player(Hook):
         self, call: ToolCall, context: RunContext, proceed: Callable[[ToolCall], Awaitable[ToolResult]]
     ) -> ToolResult:
         if context.session != _SESSION:
-            return await proceed(call)
+            return await self._nested_call(call, context, proceed)
         recorded = self._results.get(call["id"])
         if recorded is None:
             raise _RecordingEnds
@@ -206,6 +212,10 @@ class _Player(Hook):
         if call["name"] in self._live and (approved or call["id"] not in self._decided):
             return await proceed(call)
         del self._results[call["id"]]  # Nothing to compare: it is the recording itself.
+        for change in self._changes.get(call["id"], ()):
+            context.state.update(deepcopy(change.values))
+            for key in change.removed:
+                context.state.pop(key, None)
         message = recorded.message
         # The loop adds its notes again.
         text = message.content.partition(CHANGED_ARGUMENTS)[0].removesuffix(paging_hint(call["id"]))
@@ -218,6 +228,17 @@ class _Player(Hook):
             full=recorded.full,
             handoff=recorded.handoff,
         )
+
+    async def _nested_call(
+        self, call: ToolCall, context: RunContext, proceed: Callable[[ToolCall], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        """Inside a live tool. A recording holds no results of nested runs, so this can only really run."""
+        run: Any = context.run
+        if call["name"] not in self._live and not _only_reads(run.tools.by_name[call["name"]]):
+            raise ReplayDiverged(
+                f"A live tool calls {call['name']}, which may have effects. Name both in live=, or neither."
+            )
+        return await proceed(call)
 
     async def _compare(self, event: Event) -> None:
         if isinstance(event, CallFinished) and (recorded := self._results.get(event.message.tool_call_id)):
@@ -232,6 +253,22 @@ class _Player(Hook):
         elif isinstance(event, ReplyRejected):
             rejected = self._script.popleft() if self._script else None
             _expect("the check of the answer", getattr(rejected, "feedback", "(accepted)"), event.feedback)
+
+
+def _state_changes(records: Sequence[AnyRecord]) -> dict[str, list[StateChanged]]:
+    """By call: what it changed in `context.state`, which is stored just before its result."""
+    found: dict[str, list[StateChanged]] = {}
+    for change, after in pairwise(records):
+        if isinstance(change, StateChanged) and isinstance(after, CallFinished | CallKept):
+            id = after.call_id if isinstance(after, CallKept) else after.message.tool_call_id
+            found.setdefault(id, []).append(change)
+    return found
+
+
+def _only_reads(tool: Tool) -> bool:
+    return (
+        tool.read_only and tool.effects == {"read"} and not tool.approval and not isinstance(tool, Delegation)
+    )
 
 
 def _own(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:

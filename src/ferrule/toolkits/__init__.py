@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 from ferrule.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from ferrule.toolkits.ask import AskTools
     from ferrule.toolkits.calculator import CalculatorTools
+    from ferrule.toolkits.code import CodeMode
     from ferrule.toolkits.files import EditTool, FileTools, ReadTool, WriteTool
     from ferrule.toolkits.finance import YFinanceTools
     from ferrule.toolkits.http import HttpTools
@@ -19,10 +21,12 @@ if TYPE_CHECKING:
     from ferrule.toolkits.tool_search import ToolSearch
 
 __all__ = [
+    "AskTools",
     "BashKillTool",
     "BashOutputTool",
     "BashTool",
     "CalculatorTools",
+    "CodeMode",
     "DuckDuckGoTools",
     "EditTool",
     "FileTools",
@@ -42,10 +46,12 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
+        "AskTools": ".ask",
         "BashKillTool": ".shell",
         "BashOutputTool": ".shell",
         "BashTool": ".shell",
         "CalculatorTools": ".calculator",
+        "CodeMode": ".code",
         "DuckDuckGoTools": ".search",
         "EditTool": ".files",
         "FileTools": ".files",

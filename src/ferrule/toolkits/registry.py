@@ -6,7 +6,7 @@ from typing import Any, get_args, get_type_hints
 
 from ferrule import toolkits
 from ferrule.errors import ConfigError, suggest
-from ferrule.tools.toolkit import Toolkit, ToolkitOptions
+from ferrule.tools.toolkit import Toolkit, ToolkitOptions, Tools
 
 TOOLKITS = {
     "calculator": "CalculatorTools",
@@ -20,7 +20,10 @@ TOOLKITS = {
     "skills": "SkillTools",
     "knowledge": "KnowledgeTools",
     "notes": "NoteTools",
+    "ask": "AskTools",
 }
+CODE = "code"
+"""No toolkit of its own: it puts the others that are listed with it behind `run_code`."""
 _ALIASES = {"duckduckgo": "search", "yfinance": "finance", "file": "files", "bash": "shell"}
 _ALIASES |= {kind.lower(): name for name, kind in TOOLKITS.items()}
 
@@ -29,7 +32,7 @@ def toolkit_class(name: str) -> type[Toolkit]:
     key = name.strip().lower()
     key = _ALIASES.get(key, key)
     if key not in TOOLKITS:
-        raise ConfigError(f"There is no toolkit named {name!r}. {suggest(name, TOOLKITS)}")
+        raise ConfigError(f"There is no toolkit named {name!r}. {suggest(name, [*TOOLKITS, CODE])}")
     found: type[Toolkit] = getattr(toolkits, TOOLKITS[key])
     return found
 
@@ -61,3 +64,7 @@ def build_toolkit(name: str, settings: Mapping[str, Any] | None = None) -> Toolk
                 f"The {name} toolkit needs its {key!r}. On the command line, write {name}=VALUE."
             )
     return toolkit_class(name)(**settings)
+
+
+def in_code_mode(tools: Tools) -> Toolkit:
+    return toolkits.CodeMode(tools)

@@ -101,6 +101,10 @@ class ToolSearch(Toolkit, Hook):
             self._adopt(tools)
         return list(self)
 
+    def hides(self, tool: Tool) -> bool:
+        """Whether the model must search before it sees this tool."""
+        return tool in self._hidden
+
     def find(self, query: str) -> list[Tool]:
         """What a search for `query` finds, best first."""
         tools, index = self._indexed

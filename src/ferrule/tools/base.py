@@ -14,7 +14,7 @@ from ferrule.runtime.blocking import call_user_function, on_callers_thread, run_
 from ferrule.runtime.signatures import inspect_signature
 from ferrule.runtime.threads import in_thread
 from ferrule.tools.context import RunContext
-from ferrule.tools.result import MAX_RESULT_CHARS, ToolResult, to_failure, to_result
+from ferrule.tools.result import MAX_RESULT_CHARS, TimedOut, ToolResult, to_failure, to_result
 from ferrule.tools.schema import Schema, compile_schema, object_schema, repair
 
 Effect: TypeAlias = Literal["read", "write", "delete", "execute", "network"]
@@ -220,7 +220,7 @@ class Tool:
                 return await self._attempt(arguments, context)
         except TimeoutError:
             fate = "It was stopped and may have partly run" if self.stoppable else "It may still be running"
-            return ToolResult(False, error=f"{self.name} timed out after {self.timeout:g} s. {fate}.")
+            return TimedOut(False, error=f"{self.name} timed out after {self.timeout:g} s. {fate}.")
 
     async def _attempt(self, arguments: Arguments, context: RunContext) -> ToolResult:
         try:

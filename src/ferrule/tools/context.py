@@ -64,6 +64,12 @@ class RunContext(Generic[Deps]):
             self._own_state = {}
         return self._own_state
 
+    @state.setter
+    def state(self, values: dict[str, Any]) -> None:
+        if values is not (own := self.state):
+            own.clear()
+            own.update(values)
+
     @property
     def kept(self) -> bool:
         """Whether the session stays after the run, so that it can be rewound."""

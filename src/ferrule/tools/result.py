@@ -40,6 +40,16 @@ class ToolResult:
         return ToolMessage(text, call["id"], call["name"], not self.success, self.media)
 
 
+@dataclass
+class KeepingResult(ToolResult):
+    kept: Any = field(default=None, kw_only=True, repr=False)
+    """JSON data that is stored with the result for the tool's later calls, and never shown."""
+
+
+class TimedOut(ToolResult):
+    """The failure of a call that used up its `timeout`."""
+
+
 def to_result(value: Any, limit: int = MAX_RESULT_CHARS) -> ToolResult:
     """Any return value as a result of at most `limit` characters that is safe to store and send."""
     if isinstance(value, ToolResult):

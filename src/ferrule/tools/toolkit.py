@@ -33,6 +33,9 @@ class Toolkit:
     Without `tools=`, the methods marked with `@tool` are the tools.
     """
 
+    nested: Sequence[ToolSet] = ()
+    """Tools that run inside its own. An agent's approval policy may name them."""
+
     def __init__(
         self,
         name: str | None = None,
@@ -75,6 +78,10 @@ class Toolkit:
         """The tools for one run. Override it where they are only known after connecting to something."""
         return self
 
+    async def choose(self, context: RunContext | None) -> tuple[Iterable[Tool], Sequence[Toolkit]]:
+        """`load` for one run, with any further toolkits whose instructions and hooks then apply."""
+        return await self.load(), ()
+
     async def erase_user(self, user: str) -> None:
         """Override this to delete what the toolkit keeps for a user. The server calls it to erase one."""
 
@@ -105,14 +112,15 @@ class DynamicTools(Toolkit):
         self._function = function
 
     async def load(self) -> Iterable[Tool]:
-        return (await self.choose(None)).tools
+        return (await self.choose(None))[0]
 
-    async def choose(self, context: RunContext | None) -> ToolSet:
+    async def choose(self, context: RunContext | None) -> tuple[Iterable[Tool], Sequence[Toolkit]]:
         if context is None:
             raise ConfigError(
                 "DynamicTools needs a run. List it directly in the tools= of an Agent or a ToolNode."
             )
-        return await ToolSet(await call_user_function(self._function, context)).load(context)
+        chosen = await ToolSet(await call_user_function(self._function, context)).load(context)
+        return chosen.tools, chosen.toolkits
 
 
 def _names(names: Iterable[str] | None) -> set[str] | None:
@@ -222,10 +230,9 @@ class ToolSet:
         tools = list(self.tools)
         taken, toolkits = set(self.by_name), self.toolkits
         for toolkit in self.late:
-            if isinstance(toolkit, DynamicTools):
-                chosen = await toolkit.choose(context)
-                toolkits = [*toolkits, *chosen.toolkits]
-            for item in chosen.tools if isinstance(toolkit, DynamicTools) else await toolkit.load():
+            chosen, more = await toolkit.choose(context)
+            toolkits = [*toolkits, *more] if more else toolkits
+            for item in chosen:
                 if item.name in taken:
                     item = copy(item)
                     item.unprefixed_name, item.name = item.name, f"{toolkit.name}_{item.name}"

@@ -24,6 +24,7 @@ NODE_NAMES = {toolkit: name for toolkit, name in TOOLKITS.items() if toolkit != 
 _DESCRIPTIONS = {
     "notes": "Notes that last from one run to the next.",
     "knowledge": "Search your documents, and cite them.",
+    "ask": "Let the model ask the user a question, and wait for the answer.",
     "calculator": "Arithmetic.",
     "files": "Read, search and change files, by default in the working directory.",
     "shell": "Run commands in the sandbox.",
