@@ -15,7 +15,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
-EXTRAS = {"test": "dev", "lint": "dev", "serve": "local,server", "studio": "local,server"}
+USUAL = "local,documents,code"
+EXTRAS = {"test": "dev", "lint": "dev", "serve": f"{USUAL},server", "studio": f"{USUAL},server"}
 
 
 def install(extras: str) -> None:
@@ -48,7 +49,7 @@ def main(args: "list[str]") -> int:
         sys.exit(f"Ferrule needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
     if not args:
         sys.exit(__doc__)
-    install(EXTRAS.get(args[0], "local"))
+    install(EXTRAS.get(args[0], USUAL))
     if args[0] == "test":
         return call("pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadgroup", *args[1:], cwd=ROOT)
     if args[0] == "lint":

@@ -19,6 +19,7 @@ MODULES = {
     "ferrule.mcp": "mcp.md",
     "ferrule.tracing": "tracing.md",
     "ferrule.batch": "batch.md",
+    "ferrule.evals": "evals.md",
     "ferrule.server": "server.md",
     "ferrule.worker": "deployment.md",
     "ferrule.testing": "testing.md",

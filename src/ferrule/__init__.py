@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ferrule.run.attempt import detached, interrupt, once
     from ferrule.run.budget import Budget
     from ferrule.run.decisions import Approve, Deny
+    from ferrule.run.runnable import Runnable
     from ferrule.sessions import Sessions
     from ferrule.tools import RunContext, Tool, Toolkit, ToolResult, tool
     from ferrule.tools.toolkit import DynamicTools
@@ -54,6 +55,7 @@ __all__ = [
     "Ruleset",
     "RunContext",
     "RunResult",
+    "Runnable",
     "SessionBusy",
     "SessionNotFound",
     "Sessions",
@@ -90,6 +92,7 @@ __getattr__ = lazy_exports(
         "Ruleset": ".agent.prompt",
         "RunContext": ".tools",
         "RunResult": ".agent.result",
+        "Runnable": ".run.runnable",
         "SessionBusy": ".errors",
         "SessionNotFound": ".errors",
         "Sessions": ".sessions",

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ferrule import Agent, ConfigError
 from ferrule.batch import read_results, run_batch
-from ferrule.batch.reading.tables import Table
+from ferrule.documents.tables.tables import Table
 from ferrule.testing import ScriptedModel
 
 KOREAN = [{"id": "007", "review": "배송이 빠르고, 좋아요"}, {"id": "008", "review": "별로예요"}]

@@ -90,6 +90,8 @@ async def _generate(run: AgentRun) -> AIMessage:
     )
     growing = GrowingOutput() if output and request.stream else None
     streamed = False
+    pieces: list[str] = []
+    run.unfinished = () if run.checks_output else pieces
 
     async def emit_with_output(event: TextDelta, growing: GrowingOutput) -> None:
         await run.emit(event)
@@ -100,6 +102,7 @@ async def _generate(run: AgentRun) -> AIMessage:
         nonlocal streamed
         if type(event) is TextDelta:
             streamed = True
+            pieces.append(event.text)
             if growing:
                 return emit_with_output(event, growing)
         return run.emit(event)
@@ -107,7 +110,9 @@ async def _generate(run: AgentRun) -> AIMessage:
     async def send(request: Request) -> AIMessage:
         _note_what_is_sent(run, request)
         await run.journal.append()
-        return await run.config.model.generate(request, emit)
+        reply = await run.config.model.generate(request, emit)
+        pieces.clear()  # What a hook now refuses was no unfinished reply.
+        return reply
 
     reply = await run.generate(request, send)
     if request.stream and not streamed and isinstance(reply, AIMessage) and reply.content:

@@ -48,7 +48,9 @@ def read_agent(path: str, overrides: Mapping[str, Any]) -> Agent:
         own, servers = settings.get("tools", []), _servers(nodes.get("mcpServers"))
         is_code = servers and own and own[0].name == CODE
         settings["tools"] = [in_code_mode([*own[0].nested[0].given, *servers])] if is_code else own + servers
-        settings["tools"] += documents  # Beside any scripts, since an answer cites only what the model has read.
+        settings["tools"] += (
+            documents  # Beside any scripts, since an answer cites only what the model has read.
+        )
     settings = {"name": Path(path).stem, **settings, **overrides}
     if "approval" in nodes and "approval" not in overrides:
         tools = ToolSet(settings["tools"])

@@ -10,9 +10,9 @@ from ferrule.batch.fingerprint import fingerprint
 from ferrule.batch.options import BatchOptions, Progress, Setup, check_options
 from ferrule.batch.output import Output, journal_path
 from ferrule.batch.plan import Plan
-from ferrule.batch.reading.tables import Table
 from ferrule.batch.request import Requests
 from ferrule.batch.runner import Runner
+from ferrule.documents.tables.tables import Table
 from ferrule.errors import ConfigError, StoreError
 from ferrule.runtime.blocking import on_callers_thread, run_blocking
 from ferrule.runtime.threads import in_thread
@@ -99,7 +99,7 @@ def as_rows(rows: Rows, wanted: Collection[str], options: BatchOptions, output: 
     if isinstance(rows, str | os.PathLike):
         path, note = os.path.expanduser(rows), options.get("on_note") or (lambda text: None)
         if os.path.isdir(path):
-            from ferrule.batch.reading.folders import folder_rows
+            from ferrule.documents.tables.folders import folder_rows
 
             return folder_rows(path, output, note)
         return Table(path, wanted, options.get("sheet"), note, odd_rows=options.get("odd_rows"))

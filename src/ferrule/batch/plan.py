@@ -7,13 +7,13 @@ from typing import IO, Any
 import msgspec
 from msgspec.structs import replace
 
-from ferrule.batch.columns import find_column, require_column
 from ferrule.batch.fingerprint import split_job, what_changed
 from ferrule.batch.options import BatchOptions, Progress, Setup, count_row
 from ferrule.batch.output import Output, State
 from ferrule.batch.request import Requests
 from ferrule.batch.results import MAX_ROWS, Index, Outcome
 from ferrule.batch.spreadsheets import MAX_XLSX_ROWS
+from ferrule.documents.tables.columns import find_column, require_column
 from ferrule.errors import ConfigError
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import storable

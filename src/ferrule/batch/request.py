@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from ferrule.agent import Agent
-from ferrule.batch.columns import RowTemplate, find_column
 from ferrule.batch.fingerprint import digest
 from ferrule.batch.options import BatchOptions
+from ferrule.documents.tables.columns import RowTemplate, find_column
 from ferrule.errors import ConfigError
 from ferrule.messages import AnyMessage, HumanMessage, to_messages
 from ferrule.runtime.blocking import call_user_function

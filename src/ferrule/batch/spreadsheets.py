@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from ferrule.batch.reading.tables import Table
 from ferrule.batch.results import MAX_ROWS, Index, Outcome
+from ferrule.documents.tables.tables import Table
 from ferrule.errors import ConfigError
 from ferrule.text.safe import clip
 from ferrule.text.values import to_text

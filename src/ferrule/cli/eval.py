@@ -10,12 +10,12 @@ from typing import Any
 import click
 
 from ferrule.batch import Progress
-from ferrule.batch.reading.tables import Table
 from ferrule.cli.batch import EXIT_ROWS_FAILED, WithSubcommands
 from ferrule.cli.batch.progress import Display
 from ferrule.cli.batch.scores import exit_on, max_drop_option, threshold_option
 from ferrule.cli.options import json_option, store_option
 from ferrule.cli.printing import counted, print_json, remark, show
+from ferrule.documents.tables.tables import Table
 from ferrule.errors import ConfigError
 from ferrule.evals import cases_from_sessions, load_eval, run_eval
 from ferrule.evals.answers import Contender

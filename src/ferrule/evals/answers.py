@@ -8,10 +8,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from ferrule.agent import Agent
-from ferrule.batch.columns import fold
 from ferrule.batch.fingerprint import digest, fingerprint, model_setting, source_of
 from ferrule.batch.output import read_results
 from ferrule.batch.results import Outcome
+from ferrule.documents.tables.columns import fold
 from ferrule.errors import ConfigError
 from ferrule.evals.cases import REPEAT_COLUMN, Cases
 from ferrule.evals.definition import Eval

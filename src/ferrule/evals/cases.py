@@ -7,13 +7,13 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
-from ferrule.batch.columns import RowTemplate, find_column, require_column
 from ferrule.batch.job import as_rows
 from ferrule.batch.options import BatchOptions
 from ferrule.batch.plan import MAX_COLUMNS, plain_row
 from ferrule.batch.request import Requests, cell
 from ferrule.batch.scoring.checks import Check, named_checks
 from ferrule.batch.scoring.expected import LEFT_OUT
+from ferrule.documents.tables.columns import RowTemplate, find_column, require_column
 from ferrule.errors import ConfigError
 from ferrule.evals.check_specs import read_own_checks
 from ferrule.evals.definition import Eval

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ferrule.agent import Agent
-from ferrule.batch.columns import RowTemplate
 from ferrule.batch.job import Rows
 from ferrule.batch.scoring.checks import named_checks
 from ferrule.batch.scoring.tally import read_share
+from ferrule.documents.tables.columns import RowTemplate
 from ferrule.errors import ConfigError
 from ferrule.evals.stand_ins import read_tool_results
 from ferrule.protocols import Model

@@ -12,9 +12,9 @@ from ferrule.agent import Agent
 from ferrule.agentfile import load_agent, load_module
 from ferrule.agentfile.reader import read_setting
 from ferrule.agentfile.values import Node
-from ferrule.batch.columns import RowTemplate
 from ferrule.batch.scoring.checks import Check, Function
 from ferrule.batch.scoring.tally import read_share
+from ferrule.documents.tables.columns import RowTemplate
 from ferrule.errors import ConfigError
 from ferrule.evals.check_specs import read_check, read_own_checks
 from ferrule.evals.definition import MAX_REPEAT, Eval, Variant

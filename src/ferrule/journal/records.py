@@ -207,7 +207,10 @@ class RunEnded(Record, frozen=True, tag="run_ended"):
     detail: str = ""
     seconds: float = 0.0
     content: str | None = None
-    """The text that was delivered, where a hook made it differ from the last reply's."""
+    """The text that was delivered, where a hook made it differ from the last reply's.
+
+    Of a run that was cancelled or failed: as much of a reply as had been streamed. The model is not sent it.
+    """
     output: Any = UNSET
     """The value that was delivered, as JSON, where a hook changed the answer."""
     error: dict[str, Any] | None = None

@@ -138,7 +138,9 @@ async def _stop(
         if is_suspended or host.will_retry(error):
             await journal.append()
         elif run is None or run.fold.status not in ("completed", status) or status == "limited":
-            await journal.append(end_after(error, time.monotonic() - began))
+            await journal.append(
+                end_after(error, time.monotonic() - began, "".join(run.unfinished if run else ()))
+            )
     session = run.kept_session if run else journal.session
     if isinstance(error, FerruleError):
         error.session = session  # An outer run sets it again, and that is the one to resume.

@@ -37,10 +37,12 @@ def describe(error: BaseException) -> str:
     return redact(storable(one_line(text, _MAX_DETAIL_CHARS)))
 
 
-def end_after(error: BaseException, seconds: float = 0.0) -> RunEnded:
+def end_after(error: BaseException, seconds: float, said: str) -> RunEnded:
     kind = next((kind for kind in _KINDS if isinstance(error, kind)), None)
     facts = kind and {"class": kind.__name__, **{n: getattr(error, n) for n in _FACTS if hasattr(error, n)}}
-    return RunEnded(status_after(error), describe(error), round(seconds, 4), error=facts)
+    return RunEnded(
+        status_after(error), describe(error), round(seconds, 4), storable(said) or None, error=facts
+    )
 
 
 def error_of(end: RunEnded, session: str) -> errors.FerruleError:

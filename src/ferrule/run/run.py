@@ -42,6 +42,8 @@ class Run(ABC, Generic[R]):
     is_submitting = False
     """It only begins here. A worker, with its own copy of the code and its own deps, will drive it."""
     has_children = False
+    unfinished: Sequence[str] = ()
+    """The pieces of a reply that is being streamed."""
     shared_hooks: Sequence[Hook] = ()
     """Those that also wrap the runs nested in this one."""
 
@@ -173,14 +175,16 @@ class Run(ABC, Generic[R]):
             )
         await self.journal.append(record)
 
-    async def records(self) -> list[AnyRecord]:
+    async def records(self, *, nested: bool = True) -> list[AnyRecord]:
         """Those that count, of the outermost session and then of the runs nested in it."""
-        *_, outermost = self.lineage()
-        store, staged = outermost.spec.store, {run.session: [*run.journal.staged] for run in self.lineage()}
-        nested = await store.sessions(outermost.session + CHILD_MARK, nested=True)
-        found = []
-        for name in dict.fromkeys([outermost.session, *(info.id for info in nested), *staged]):
-            found += [*(record for _, record in live_records(await store.read(name))), *staged.get(name, ())]
+        runs = [*self.lineage()][::-1]
+        store, found = runs[0].spec.store, []
+        stores = {run.session: run.spec.store for run in (runs if nested else runs[:1])}
+        for info in await store.sessions(runs[0].session + CHILD_MARK, nested=True) if nested else ():
+            stores.setdefault(info.id, store)
+        for name, store in stores.items():
+            found += [record for _, record in live_records(await store.read(name))]
+            found += [record for run in runs if run.session == name for record in run.journal.staged]
         return found
 
     def on_discard(self, cleanup: Cleanup) -> None:

@@ -31,7 +31,7 @@ MAX_USER_CHARS = 200
 
 
 class Runnable(ABC, Generic[Deps, R]):
-    """Each way of running is `advance` on a request from `start_spec` or `resume_spec`, and takes their arguments."""
+    """An agent, a graph or a workflow. `run`, `stream` and their async forms take the arguments of `start_spec`."""
 
     kind: ClassVar[Kind]
     store: Store

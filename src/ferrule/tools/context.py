@@ -27,7 +27,7 @@ class RunHandle(Protocol):
     @property
     def kept(self) -> bool: ...
     async def record(self, record: AnyRecord) -> None: ...
-    async def records(self) -> list[AnyRecord]: ...
+    async def records(self, *, nested: bool = True) -> list[AnyRecord]: ...
     def emit(self, event: Event, /) -> Awaitable[None]: ...
     def on_discard(self, cleanup: Cleanup) -> None: ...
 
@@ -75,9 +75,9 @@ class RunContext(Generic[Deps]):
         """Whether the session stays after the run, so that it can be rewound."""
         return self.run is not None and self.run.kept
 
-    async def records(self) -> list[AnyRecord]:
+    async def records(self, *, nested: bool = True) -> list[AnyRecord]:
         """The records of the outermost session, and then of the runs nested in it."""
-        return [] if self.run is None else await self.run.records()
+        return [] if self.run is None else await self.run.records(nested=nested)
 
     async def record(self, record: AnyRecord) -> None:
         """Write a change of files, or a summary, to the journal, durably. Outside a run this does nothing."""

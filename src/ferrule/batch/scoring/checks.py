@@ -7,11 +7,11 @@ from decimal import Decimal
 from itertools import chain, count
 from typing import Any, NamedTuple, TypeAlias
 
-from ferrule.batch.columns import fold_text
-from ferrule.batch.numbers import last_number, read_number
 from ferrule.batch.results import Outcome
 from ferrule.batch.scoring.expected import LEFT_OUT, columns_in, resolve, sole_column
 from ferrule.batch.scoring.matching import ABSENT, field_of, same, structured, undressed
+from ferrule.documents.tables.columns import fold_text
+from ferrule.documents.tables.numbers import last_number, read_number
 from ferrule.errors import ConfigError
 from ferrule.runtime.blocking import call_user_function
 from ferrule.text.safe import one_line

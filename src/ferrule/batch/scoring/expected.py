@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from ferrule.batch.columns import RowTemplate
 from ferrule.batch.request import cell
+from ferrule.documents.tables.columns import RowTemplate
 from ferrule.text.values import to_text
 
 LEFT_OUT: Any = object()

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from os import PathLike
 from typing import TypeAlias
 
-from ferrule.batch.columns import find_column, require_column
 from ferrule.batch.output import read_results
 from ferrule.batch.results import Outcome
 from ferrule.batch.scoring.checks import Check, Equals, Scorer, named_checks
 from ferrule.batch.scoring.expected import Column
 from ferrule.batch.scoring.matching import same
 from ferrule.batch.scoring.tally import Comparison, Graded, Score, grade, in_order
+from ferrule.documents.tables.columns import find_column, require_column
 from ferrule.errors import ConfigError
 from ferrule.runtime.blocking import run_blocking
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Any
 
-from ferrule.batch.columns import find_column, fold_text
-from ferrule.batch.numbers import read_number
+from ferrule.documents.tables.columns import find_column, fold_text
+from ferrule.documents.tables.numbers import read_number
 from ferrule.text.values import to_text
 
 ABSENT: Any = object()

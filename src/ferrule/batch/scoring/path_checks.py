@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from ferrule.batch.numbers import read_number
 from ferrule.batch.results import Call, Outcome
 from ferrule.batch.scoring.checks import Check, Verdict, shown
 from ferrule.batch.scoring.matching import same, structured
+from ferrule.documents.tables.numbers import read_number
 from ferrule.errors import ConfigError
 from ferrule.text.safe import one_line
 from ferrule.text.values import to_text

@@ -9,12 +9,12 @@ from itertools import islice
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
-from ferrule.batch.numbers import read_number
 from ferrule.batch.results import Outcome
 from ferrule.batch.scoring.checks import Check, Verdict
 from ferrule.batch.scoring.confusion import Confusion
 from ferrule.batch.scoring.expected import LEFT_OUT
 from ferrule.batch.scoring.statistics import Differences, percentile, wilson_interval
+from ferrule.documents.tables.numbers import read_number
 from ferrule.errors import ConfigError
 from ferrule.runtime.threads import in_thread
 

@@ -1,10 +1,13 @@
 """`Local`: the embedded model as a `ChatModel`."""
 
+import dataclasses
 import os
+
+from msgspec.structs import replace
 
 from ferrule.errors import ConfigError, suggest
 from ferrule.events import Emit
-from ferrule.messages import AIMessage
+from ferrule.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from ferrule.models.base import ChatModel
 from ferrule.models.local import process
 from ferrule.models.local.weights import default_name
@@ -52,10 +55,12 @@ class Local(ChatModel):
         self._engine_settings = self.requested_id, context_window, threads
 
     async def generate(self, request: Request, emit: Emit) -> AIMessage:
-        if any(getattr(message, "media", ()) for message in request.messages):
+        if any(isinstance(message, HumanMessage) and message.media for message in request.messages):
             raise ConfigError(
                 "The embedded model reads only text. Leave out the images and PDFs, or use a hosted model."
             )
+        if any(isinstance(message, ToolMessage) and message.media for message in request.messages):
+            request = dataclasses.replace(request, messages=[*map(_without_files, request.messages)])
         if not request.messages:
             raise ConfigError("There is nothing to reply to. Pass at least one message.")
         choices = ["auto", "none", "required", *(tool.name for tool in request.tools)]
@@ -75,3 +80,10 @@ class Local(ChatModel):
             Engine(running, self.id, self.temperature, self.max_tokens), request, emit
         )
         return reply
+
+
+def _without_files(message: AnyMessage) -> AnyMessage:
+    """A tool's image is no mistake of the user's, so it does not end the run."""
+    if not (isinstance(message, ToolMessage) and message.media):
+        return message
+    return replace(message, content=f"{message.content}\n[Not shown: the model reads only text.]", media=())

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO, Any, Literal, TypeAlias
 
-from ferrule.batch.columns import fold
-from ferrule.batch.reading.doubts import Totals, continues_row, is_units, swallowed_rows
-from ferrule.batch.reading.json_rows import ObjectArray, object_lines
+from ferrule.documents.tables.columns import fold
+from ferrule.documents.tables.doubts import Totals, continues_row, is_units, swallowed_rows
+from ferrule.documents.tables.json_rows import ObjectArray, object_lines
 from ferrule.errors import ConfigError, suggest
 from ferrule.text.decoding import SAMPLE_BYTES, encoding_of, is_unicode
 from ferrule.text.safe import one_line
@@ -152,7 +152,7 @@ class Table:
                 yield taken[0][0], cells
 
     def _workbook(self, file: IO[bytes]) -> Iterator[Row]:
-        from ferrule.batch.reading.workbook import open_sheets
+        from ferrule.documents.tables.workbook import open_sheets
 
         left_out: dict[str, int] = {}
         with open_sheets(file, self._path, None if self._hidden_rows else left_out.__setitem__) as (

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from ferrule.batch.columns import fold_text
-from ferrule.batch.numbers import read_number
+from ferrule.documents.tables.columns import fold_text
+from ferrule.documents.tables.numbers import read_number
 from ferrule.text.safe import one_line
 
 _TOTAL = re.compile(

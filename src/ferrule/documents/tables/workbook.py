@@ -10,8 +10,8 @@ from typing import IO, Any
 import openpyxl
 from openpyxl.cell.read_only import EMPTY_CELL
 
-from ferrule.batch.reading.cell_text import cell_text
-from ferrule.batch.reading.sheet_layout import Layout
+from ferrule.documents.tables.cell_text import cell_text
+from ferrule.documents.tables.sheet_layout import Layout
 from ferrule.errors import ConfigError
 
 MAX_UNPACKED_BYTES = 2 << 30
