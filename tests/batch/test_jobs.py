@@ -430,6 +430,17 @@ def test_a_line_has_the_calls_of_the_agent_and_its_delegates_in_order(run, provi
     assert lines()[0]["seconds"] > 0
 
 
+def test_rows_carry_their_own_user_deps_and_earlier_turns(run, provider, lines):
+    agent = Agent(provider.model(), instructions=lambda context: f"{context.user} {context.deps}")
+    provider.script = lambda body: " | ".join(message["content"] for message in body["messages"])
+    given = [{"text": "b", "Who": "mina", "shop": '{"n": 1}', "before": '[{"user": "a", "assistant": "A"}]'}]
+    columns = {"user_column": "who", "deps_column": "shop", "history_column": "before"}
+    run([*given, {"text": "c", "before": "[oops"}], agent, **columns)
+    assert lines()[0]["content"] == "mina {'n': 1} | a | A | b" and "not valid JSON" in lines()[1]["error"]
+    with pytest.raises(ConfigError, match="user_column names 'hwo'"):
+        run(given, agent, out="other.jsonl", user_column="hwo")
+
+
 def test_xlsx_output_keeps_text_as_text_and_can_be_continued(run, provider):
     given = [{"text": text} for text in ("=1+1", "007", "#N/A", "bell\a", "x" * 40_000)]
     run(given, out="out.xlsx", limit=2)

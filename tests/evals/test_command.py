@@ -73,6 +73,12 @@ def test_exit_codes_and_the_report(ferrule, provider):
     assert ferrule("eval", "e.yaml", "--retry-failed").exit_code == 0
 
 
+def test_the_example_runs(ferrule, provider):
+    provider.script = lambda body: "Positive."
+    example = Path(__file__).parents[2] / "examples/review_eval.yaml"
+    assert ferrule("eval", str(example), "--out", "out").stdout.count("6 of 12") == 2
+
+
 def test_a_kill_costs_only_the_request_under_way(ferrule, provider):
     write(TWO_PROMPTS, 6)
     echo = provider.script

@@ -190,6 +190,12 @@ def test_a_judge_that_fails_is_no_fail_of_the_agent_and_is_asked_again(provider)
     assert assert_eval(evaluation, out="out").scores["agent"].passed == 3
 
 
+def test_the_embedded_model_is_no_judge_unless_it_is_named(monkeypatch):
+    monkeypatch.delenv("FERRULE_MODEL", raising=False)
+    with pytest.raises(ConfigError, match="judge: local"):
+        run_eval(Eval(Agent(ScriptedModel([])), cases(1), Judge("Fine")))
+
+
 def test_one_budget_covers_every_variant_and_the_next_call_goes_on(provider):
     evaluation = Eval({"a": Agent(), "b": Agent()}, cases(3), SAME)
     with pytest.raises(LimitReached):

@@ -38,7 +38,7 @@ class Eval:
         repeat: How often each case runs.
         allow: The names of tools that really run although they have effects, or True for all.
         tool_results: What tools return in place of running, by name.
-        judge: The model for `Judge` checks. Left out: `FERRULE_MODEL`, else the embedded model.
+        judge: The model for `Judge` checks. Left out: `FERRULE_MODEL`. The embedded one judges only if named.
         deps_for: Builds a run's deps from its case's `deps`.
         threshold: The least score of each variant that is run.
         max_drop: The most that a variant may score under the baseline.

@@ -9,6 +9,7 @@ from ferrule.batch.results import Outcome
 from ferrule.batch.scoring.checks import Check, Verdict
 from ferrule.batch.scoring.path_checks import call_text
 from ferrule.errors import ConfigError
+from ferrule.models import Local
 from ferrule.protocols import Model
 from ferrule.text.safe import clip
 from ferrule.text.values import to_text
@@ -57,7 +58,13 @@ class Judged(Check):
 
 
 def judge_agent(model: Model | str | None) -> Agent:
-    return Agent(model, name="judge", instructions=_INSTRUCTIONS, output_schema=_SCHEMA)
+    agent = Agent(model, name="judge", instructions=_INSTRUCTIONS, output_schema=_SCHEMA)
+    if model is None and isinstance(agent.model, Local):
+        raise ConfigError(
+            "A judge check needs a model, and the embedded one passes wrong answers. Name a stronger one, "
+            "as in `judge: openai:ID` or `judge: ollama:ID`, or write `judge: local` to use it all the same."
+        )
+    return agent
 
 
 def question(rubric: Any, request: RowRequest, outcome: Outcome) -> str:

@@ -132,7 +132,7 @@ class Report:
             calls = ", ".join(f"{name} ({count:,})" for name, count in self.stock_results.most_common(10))
             yield (
                 f'These calls did not really run, and were answered "Done.": {calls}. '
-                "Give a tool that looks things up tool_results, mark it read_only, or allow it."
+                "If one looks something up, give it tool_results, mark it read_only, or allow it."
             )
         if self.unjudged:
             yield f"The judge gave no verdict {self.unjudged:,} times: {one_line(self.judge_error, 200)} Run it again."

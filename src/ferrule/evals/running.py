@@ -174,6 +174,7 @@ class _Run:
         definition, cases, options = self._definition, self._cases, self._options
         cases.read(self._note)
         self._report.all_cases = cases.count
+        self._judge_agent = judge_agent(definition.judge) if cases.has_judge else None
         if options.get("temporal") and (cases.has_deps or definition.deps_for):
             raise ConfigError(
                 "A case's deps are never stored, so they cannot reach a worker. Run it without workers."
@@ -262,12 +263,12 @@ class _Run:
                     yield {"question": text}
 
     async def _judge(self) -> None:
-        if not self._cases.has_judge:
+        if (judge := self._judge_agent) is None:
             return
         questions = self._questions()
         if (first := await in_thread(next, questions, None)) is None:
             return
-        judge, out = judge_agent(self._definition.judge), os.path.join(self._folder, "judge.jsonl")
+        out = os.path.join(self._folder, "judge.jsonl")
         rows, setup = chain([first], questions), Setup(spending=self._spending)
         await self._batch("judge", judge, rows, "{{question}}", out, {"retry_failed": True}, setup)
         self._report.judge = model_name(judge.model)
