@@ -54,6 +54,8 @@ class Embedder(NamedTuple):
 
 
 def resolve_embedder(given: object) -> Embedder | None:
+    if isinstance(given, Embedder):
+        return given
     if given is None or given == "none":
         return None
     if given == "local":

@@ -42,7 +42,10 @@ class _Model:
         for byte in range(256):  # tiktoken needs every byte. Those that the model lacks are dropped later.
             ids.setdefault(bytes([byte]), self._config["vocab_size"] + byte)
         pattern = file.pre_tokenizer["pretokenizers"][0]["pattern"]["Regex"]
-        return tiktoken.Encoding(path.name, pat_str=pattern, mergeable_ranks=ids, special_tokens={})
+        del file
+        tokenizer = tiktoken.Encoding(path.name, pat_str=pattern, mergeable_ranks=ids, special_tokens={})
+        ids.clear()  # It has made a copy, and keeps this one only for pickling.
+        return tokenizer
 
     def embed(self, text: str) -> bytes:
         config = self._config

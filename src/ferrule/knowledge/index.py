@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +28,7 @@ MANY_FILES = 1000
 RECHECK_SECONDS = 10
 KEPT_USERS = 64
 
+T = TypeVar("T")
 Filter = Callable[[str], bool]
 
 
@@ -63,25 +65,32 @@ class Index:
     async def search(
         self, question: str, limit: int, user: str | None, allows: Filter | None, emit: Emit
     ) -> tuple[list[Citation], Update]:
-        progress, vector = Progress(emit), None
+        progress = Progress(emit)
         for force in (False, True):
             report = Update()
             parts, embedder = await self._parts(user, allows, report, progress, force=force)
-            meaning = None
-            if self._embedder and embedder is not None and report.passages:
-                vector = (await self._embed([question], questions=True))[0] if vector is None else vector
-                meaning = Meaning(embedder, vector, self._embedder.word_weight)
-            hits, are_current = await in_thread(self._best, parts, question, meaning, limit)
-            if are_current:
+            if not (parts := [part for part in parts if part.visible.any()]):
+                return [], report
+            words, meaning = await asyncio.gather(
+                self._read(searching.by_words, parts, question), self._meaning(question, embedder)
+            )
+            hits = await self._read(searching.best, parts, words, meaning, limit)
+            if await in_thread(all, map(_is_current, hits)):
                 break
         return list(map(_citation, hits)), report
 
-    def _best(
-        self, parts: list[Part], question: str, meaning: Meaning | None, limit: int
-    ) -> tuple[list[Hit], bool]:
-        with self._database.transaction() as sql:
-            hits = searching.best(sql, parts, question, meaning, limit)
-        return hits, all(map(_is_current, hits))
+    async def _meaning(self, question: str, embedder: int | None) -> Meaning | None:
+        if self._embedder is None or embedder is None:
+            return None
+        [vector] = await self._embed([question], questions=True)
+        return Meaning(embedder, vector, self._embedder.word_weight)
+
+    async def _read(self, function: Callable[..., T], *arguments: Any) -> T:
+        def read() -> T:
+            with self._database.transaction() as sql:
+                return function(sql, *arguments)
+
+        return await in_thread(read)
 
     async def erase_user(self, user: str) -> None:
         with self._lock:

@@ -18,6 +18,9 @@ from ferrule.knowledge.database import Sql, in_groups, marks
 
 BLOCK = 4096
 
+Rows = list[tuple[int, bytes]]
+"""One term's blocks, with their entries."""
+
 
 @lru_cache(maxsize=1 << 16)
 def key_of(term: str) -> int:
@@ -54,18 +57,18 @@ def remove(sql: Sql, collection: int, passages: Iterable[tuple[int, Counter[str]
         )
 
 
-def find(
-    sql: Sql, collection: int, blocks: Sequence[int], keys: Sequence[int]
-) -> dict[int, NDArray[np.int64]]:
-    """For each term that occurs, two rows: the ids of its passages, and its counts there."""
-    found: defaultdict[int, list[tuple[int, bytes]]] = defaultdict(list)
+def find(sql: Sql, collection: int, blocks: Sequence[int], keys: Sequence[int]) -> dict[int, Rows]:
+    found: defaultdict[int, Rows] = defaultdict(list)
     for block, key, data in _rows(sql, collection, blocks, keys):
         found[key].append((block, data))
-    result = {}
-    for key, rows in found.items():
-        result[key] = entries = _pairs(b"".join(data for _, data in rows)).T.astype(np.int64, order="C")
-        entries[0] += np.repeat([block * BLOCK for block, _ in rows], [len(data) // 4 for _, data in rows])
-    return result
+    return found
+
+
+def unpack(rows: Rows) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """The ids of a term's passages, and its counts there."""
+    places, counts = _pairs(b"".join(data for _, data in rows)).T
+    starts = np.array([block * BLOCK for block, _ in rows], np.int64)
+    return np.repeat(starts, [len(data) // 4 for _, data in rows]) + places, counts.astype(np.float32)
 
 
 def _pairs(data: bytes) -> NDArray[np.uint16]:

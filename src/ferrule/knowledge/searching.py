@@ -34,12 +34,10 @@ class Hit(NamedTuple):
     passage: Passage
 
 
-def best(sql: Sql, parts: Sequence[Part], question: str, meaning: Meaning | None, limit: int) -> list[Hit]:
-    parts = [part for part in parts if part.visible.any()]
-    if not parts:
-        return []
+def best(sql: Sql, parts: Sequence[Part], words: Floats, meaning: Meaning | None, limit: int) -> list[Hit]:
+    """`words` is what `by_words` gave. Each part has a visible passage."""
     candidates = np.flatnonzero(np.concatenate([part.visible for part in parts]))
-    scores = _by_words(sql, parts, question)[candidates]
+    scores = words[candidates]
     if meaning is None:
         candidates, scores = candidates[scores > 0], scores[scores > 0]
     else:
@@ -53,24 +51,30 @@ def best(sql: Sql, parts: Sequence[Part], question: str, meaning: Meaning | None
     return _hits(sql, parts, candidates[np.argsort(-scores, kind="stable")[:limit]].tolist())
 
 
-def _by_words(sql: Sql, parts: Sequence[Part], question: str) -> Floats:
+def by_words(sql: Sql, parts: Sequence[Part], question: str) -> Floats:
+    """BM25 for every passage, as a share of the most that the question could score."""
     keys = list(map(postings.key_of, terms_of(question)))
     found = [postings.find(sql, part.view.id, part.view.blocks, keys) for part in parts]
     lengths = np.concatenate([part.view.lengths[part.visible] for part in parts])
-    average, most = lengths.mean() or 1, 0.0
-    scores = [np.zeros(len(part.visible), np.float32) for part in parts]
+    average, most = float(lengths.mean()) or 1, 0.0
+    # These go by id. A passage that is hidden or gone counts as endlessly long, so that it scores nothing.
+    scores = [np.zeros(len(part.view.places), np.float32) for part in parts]
+    relative = [np.full(len(part.view.places), np.inf, np.float32) for part in parts]
+    for part, by_id in zip(parts, relative, strict=True):
+        by_id[part.view.ids[part.visible]] = part.view.lengths[part.visible] / average
     for key in keys:
-        matches = []
-        for part, terms, score in zip(parts, found, scores, strict=True):
+        matches, holders = [], 0
+        for terms, by_id, score in zip(found, relative, scores, strict=True):
             if key in terms:
-                places = part.view.places_of(terms[key][0])
-                kept = (places >= 0) & part.visible[places]
-                matches.append((part, score, places[kept], terms[key][1][kept].astype(np.float32)))
-        weight = rarity(len(lengths), sum(len(places) for _, _, places, _ in matches))
-        most += weight
-        for part, score, places, counts in matches:
-            score[places] += weight * strength(counts, part.view.lengths[places] / average)
-    return np.concatenate(scores) / np.float32(most or 1)
+                ids, counts = postings.unpack(terms[key])
+                strengths = strength(counts, by_id[np.minimum(ids, len(by_id) - 1, out=ids)])
+                matches.append((score, ids, strengths))
+                holders += int(np.count_nonzero(strengths))
+        most += (weight := rarity(len(lengths), holders))
+        for score, ids, strengths in matches:
+            score[ids] += weight * strengths
+    in_order = [score[part.view.ids] for part, score in zip(parts, scores, strict=True)]
+    return np.concatenate(in_order) / np.float32(most or 1)
 
 
 def _by_meaning(sql: Sql, view: View, meaning: Meaning) -> Floats:

@@ -18,14 +18,14 @@ SCHEMA = Schema(
         CREATE TABLE ferrule_files (
             collection bigint NOT NULL, path {bytes} NOT NULL, stamp text NOT NULL, digest {bytes} NOT NULL,
             unread text NOT NULL, first bigint NOT NULL, lengths {bytes} NOT NULL,
-            PRIMARY KEY (collection, path)) {compact};
+            PRIMARY KEY (collection, path));
         CREATE TABLE ferrule_passages (
             collection bigint NOT NULL, id bigint NOT NULL, digest {bytes} NOT NULL, page integer,
             section text NOT NULL, text text NOT NULL, PRIMARY KEY (collection, id));
         CREATE INDEX ferrule_passages_digest ON ferrule_passages (digest);
         CREATE TABLE ferrule_postings (
             collection bigint NOT NULL, block integer NOT NULL, term bigint NOT NULL, entries {bytes} NOT NULL,
-            PRIMARY KEY (collection, block, term)) {compact};
+            PRIMARY KEY (collection, block, term));
         CREATE TABLE ferrule_embedders (id bigint PRIMARY KEY, name text NOT NULL, probe {bytes} NOT NULL);
         CREATE TABLE ferrule_vectors (
             collection bigint NOT NULL, embedder bigint NOT NULL, passage bigint NOT NULL,
