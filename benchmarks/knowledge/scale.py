@@ -63,7 +63,9 @@ def measure(folder, index):
     knowledge, questions = KnowledgeTools(folder, index), cranfield("questions.jsonl", "question")
     print(f"first search, with loading: {timed(knowledge.search, questions[0]):.0f} ms")
     times = sorted(timed(knowledge.search, question) for question in questions)
-    print(f"search: median {statistics.median(times):.0f} ms, 95th percentile {times[len(times) * 95 // 100]:.0f} ms")
+    print(
+        f"search: median {statistics.median(times):.0f} ms, 95th percentile {times[len(times) * 95 // 100]:.0f} ms"
+    )
     own, child = peak_megabytes("self"), peak_megabytes(encoder._idle[0][0].pid)
     print(f"peak memory: {own:.0f} MB, and {child:.0f} MB in the embedder's process")
     print(f"checking the unchanged folder: {timed(knowledge.update):.0f} ms")

@@ -49,11 +49,17 @@ def to_line(found: Citation) -> str:
 def cited(answer: str, messages: Sequence[AnyMessage]) -> list[Citation]:
     """The passages whose ids are in `answer`, in its order. An id that no search returned is left out."""
     wanted = dict.fromkeys(_ID.findall(answer.lower()))
-    retrieved: dict[str, Citation] = {}
-    for message in messages if wanted else ():
+    found = retrieved(messages) if wanted else {}
+    return [found[id] for id in wanted if id in found]
+
+
+def retrieved(messages: Sequence[AnyMessage]) -> dict[str, Citation]:
+    """What the searches in `messages` returned, by id."""
+    found: dict[str, Citation] = {}
+    for message in messages:
         if isinstance(message, ToolMessage) and message.name.endswith(SEARCH_TOOL) and not message.is_error:
             for line in message.content.split("\n"):
                 with suppress(msgspec.DecodeError):  # A note to the model, or a line that was clipped.
-                    found = msgspec.json.decode(line, type=Citation)
-                    retrieved[found.id] = found
-    return [retrieved[id] for id in wanted if id in retrieved]
+                    one = msgspec.json.decode(line, type=Citation)
+                    found[one.id] = one
+    return found

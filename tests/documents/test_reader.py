@@ -101,6 +101,14 @@ def test_word_keeps_headings_tables_equations_and_the_header():
     ]
 
 
+def test_a_sheet_keeps_its_currencies_and_says_when_formulas_were_never_worked_out():
+    book = workbook(A=[["Price", "Tax"], [1500, 0.19]])
+    book["A"]["A2"].number_format, book["A"]["B2"].number_format = '"€"#,##0', "0%"
+    assert read(saved(book)).text.endswith("| €1,500 | 19% |")
+    document = read(saved(workbook(A=[["Price", "Double"], [2, "=A2*2"]])))
+    assert "| 2 |" in document.text and "no saved value" in document.unread
+
+
 def test_slides_keep_tables_charts_groups_and_notes():
     made = deck(("Plan", "Grow walnuts"), ("Numbers", ""))
     first, second = made.slides

@@ -200,6 +200,7 @@ def test_ignored_files_links_and_secrets_stay_out(write, tmp_path):
         }
     )
     write({"kept.md": f"word {KEY} postgresql://app:hunter2@db/x"})
+    write({"credentials.json": "word", "id_rsa": "word", "node_modules/x/readme.md": "word"})
     os.symlink(tmp_path / "outside.txt", "docs/link.txt")
     embedder = Topics()
     knowledge = KnowledgeTools("docs", "docs/index.db", embedder)

@@ -5,6 +5,7 @@ import sys
 import warnings
 import zipfile
 from contextlib import suppress
+from typing import Any
 
 from ferrule.documents.document import ENCRYPTED, Document, DocumentError
 from ferrule.documents.reader import HEAD_BYTES, OLE, ZIP
@@ -21,15 +22,19 @@ if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
 
 
-def answer(request: tuple[str, bytes]) -> object:
-    _, data = request
+def answer(request: list[Any]) -> object:
+    job, *arguments = request
     try:
-        return _with_text(_read(data))
+        if job == "tables":
+            from ferrule.documents.loading import load
+
+            return load(*arguments)
+        return _with_text(_read(*arguments))
     except DocumentError as error:
         return error.reason
     except MemoryError:
         return f"needs over {MAX_MEMORY_BYTES >> 30} GB of memory to read. Split it into smaller files."
-    except Exception as error:  # A damaged file can make a library raise nearly anything.
+    except BaseException as error:  # A library in Rust raises even what is no Exception.
         return f"is damaged ({one_line(str(error) or type(error).__name__, 120)}). Get it or save it again."
 
 

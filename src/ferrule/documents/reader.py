@@ -6,7 +6,7 @@ import re
 from collections import OrderedDict
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from ferrule.documents.document import Document, DocumentError, Page
 from ferrule.runtime.service import Service, ServiceFailed
@@ -85,21 +85,21 @@ def _web_page(data: bytes, guessed: str) -> Document:
 def _converted(data: bytes, seconds: float) -> Document:
     key = hashlib.sha256(data).digest()
     if (document := _recent.get(key)) is None:
-        document = _recent[key] = convert("text", data, Document, seconds)
+        document = _recent[key] = convert(["text", data], Document, seconds)
         with suppress(KeyError):
             while len(_recent) > _KEPT_DOCUMENTS:
                 _recent.popitem(last=False)
     return document
 
 
-def convert(job: str, data: bytes, kind: type[T], seconds: float = MAX_SECONDS) -> T:
-    """One of the jobs in `converting`."""
-    if not has_libraries():
+def convert(job: list[Any], kind: type[T], seconds: float = MAX_SECONDS) -> T:
+    """One of the jobs in `converting`, with its arguments."""
+    if job[0] == "text" and not has_libraries():
         raise DocumentError(
             "needs the 'documents' extra. Install it from your copy of Ferrule with: pip install \".[documents]\""
         )
     try:
-        answer: T | str = converter.ask([job, data], kind | str, seconds)  # type: ignore[arg-type]
+        answer: T | str = converter.ask(job, kind | str, seconds)  # type: ignore[arg-type]
     except ServiceFailed as failure:
         raise DocumentError(
             f"is too large or damaged: reading it {failure}. Split it, or save it again."

@@ -2,11 +2,13 @@
 
 import datetime
 import io
-from itertools import compress
+from itertools import compress, zip_longest
 
 import python_calamine as calamine
 
 from ferrule.documents.document import ENCRYPTED, Document, DocumentError, Page, markdown_table
+from ferrule.documents.tables.workbook import open_sheets
+from ferrule.errors import ConfigError
 
 MAX_MERGED_CELLS = 10_000
 
@@ -16,20 +18,31 @@ def read_sheets(data: bytes) -> Document:
         book = calamine.load_workbook(io.BytesIO(data))
     except calamine.PasswordError:
         raise DocumentError(ENCRYPTED) from None
+    shown, unread = _as_shown(data)
     pages = []
     for number, about in enumerate(book.sheets_metadata, 1):
         if about.visible != calamine.SheetVisibleEnum.Visible:
             pages.append(Page(number, f"# {about.name} (hidden)"))
         elif about.typ == calamine.SheetTypeEnum.WorkSheet:
-            pages.append(Page(number, sheet_text(about.name, _rows(book.get_sheet_by_name(about.name)))))
+            rows = shown[about.name] if about.name in shown else _rows(book.get_sheet_by_name(about.name))
+            pages.append(Page(number, _sheet_text(about.name, rows), unread))
     return Document(pages, "sheet")
 
 
-def sheet_text(name: str, rows: list[list[str]]) -> str:
+def _as_shown(data: bytes) -> tuple[dict[str, list[list[str]]], str]:
+    """An xlsx file's cells with their currencies, per cent and links, which calamine does not give."""
+    try:
+        with open_sheets(io.BytesIO(data), "", None) as (sheets, hidden):
+            return {name: [cells for _, cells in sheets[name]] for name in sheets.keys() - hidden}, ""
+    except ConfigError as error:
+        return {}, "any formula that has no saved value" if "no saved value" in str(error) else ""
+
+
+def _sheet_text(name: str, rows: list[list[str]]) -> str:
     """Titles above the table become lines of their own, so that the header is the table's first row."""
     rows = [row for row in rows if any(row)]
     titles = next((at for at, row in enumerate(rows) if len(set(row) - {""}) > 1), 0)
-    used = [any(column) for column in zip(*rows[titles:], strict=True)]
+    used = [any(column) for column in zip_longest(*rows[titles:])]
     table = markdown_table(list(compress(row, used)) for row in rows[titles:])
     return "\n\n".join(filter(None, [f"# {name}", *(max(row) for row in rows[:titles]), table]))
 

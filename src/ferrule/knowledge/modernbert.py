@@ -25,7 +25,9 @@ class Encoder:
         # The table of tokens is most of the file, and a text needs few of its rows.
         self._tokens = np.memmap(weights, mode="r", **places.pop("embeddings.tok_embeddings.weight"))
         # Transposed once, which makes the products for a short text a third quicker.
-        self._weights = {name: _floats(np.memmap(weights, mode="r", **at)).T.copy() for name, at in places.items()}
+        self._weights = {
+            name: _floats(np.memmap(weights, mode="r", **at)).T.copy() for name, at in places.items()
+        }
 
     def encode(self, ids: list[int]) -> Floats:
         """The final state of the first token, which stands for the whole text."""

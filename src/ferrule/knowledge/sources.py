@@ -16,6 +16,8 @@ from ferrule.errors import ConfigError
 from ferrule.knowledge.passages import Splitter
 from ferrule.runtime.protected import is_protected_file
 from ferrule.runtime.secrets import hide_secrets
+from ferrule.sandbox.rebuildable import is_rebuildable
+from ferrule.sandbox.secret_files import Secrets
 from ferrule.text.decoding import SAMPLE_BYTES, encoding_of
 from ferrule.text.safe import storable
 from ferrule.toolkits.files.disk import digest as content_digest
@@ -117,7 +119,8 @@ class _Wanted(Glob):
         if not as_prefix:
             return True
         folder = self._source.locate(path)
-        return folder not in self._source.without
+        names = os.listdir(folder) if os.access(folder, os.R_OK) else ()
+        return folder not in self._source.without and not is_rebuildable(folder, names)
 
 
 def stamp_of(status: os.stat_result) -> str:
@@ -190,6 +193,8 @@ def read(source: Source, name: str, stamp: str, known_digest: bytes) -> Reading:
             )
         if os.path.isdir(path):
             raise PermissionError(0, "no permission to list it")
+        if Secrets(False, "").withholds(path):
+            return Reading(name, stamp, unread="" if name else "holds secrets.", passages=[])
         with open_file(path) as file:
             status = os.fstat(file.fileno())
             is_settled = abs(time.time_ns() - status.st_ctime_ns) > _SETTLED_NS

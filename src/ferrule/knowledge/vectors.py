@@ -92,7 +92,9 @@ def compare_here(matrix: Matrix, question: Floats) -> Floats:
     step = max(_NUMBERS_AT_ONCE // len(question), 1)
     products = np.empty(len(matrix.ids), np.float32)
     for start in range(0, len(products), step):
-        products[start : start + step] = np.vecdot(matrix.rows[start : start + step].astype(np.float32), question)
+        products[start : start + step] = np.vecdot(
+            matrix.rows[start : start + step].astype(np.float32), question
+        )
     return products * matrix.scales
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ferrule.errors import ConfigError, ToolError, needs_extra, suggest
 from ferrule.toolkits.settings import require_positive, require_switch
+from ferrule.toolkits.sql.data_files import DataFiles, is_data
 from ferrule.toolkits.sql.rows import Parameters, Rows, Scalar
 from ferrule.toolkits.sql.sqlite import Sqlite
 from ferrule.tools import Tool, Toolkit, tool
@@ -27,7 +28,7 @@ def _preview(arguments: dict[str, Any]) -> str:
 
 
 class SqlTools(Toolkit):
-    """`url` is the path of a SQLite file, or a sqlite:/// or postgresql:// URL."""
+    """`url` is a SQLite, CSV, xlsx or Parquet file, a folder of the last three, or a database's URL."""
 
     def __init__(
         self,
@@ -61,6 +62,7 @@ class SqlTools(Toolkit):
         lines = [name if kind == "table" else f"{name} (view)" for name, kind in found.rows]
         if found.left_out:
             lines.append("(There are more. Narrow the list with contains.)")
+        lines += [f"({remark})" for remark in self._remarks]
         return "\n".join(lines) or f"There are no tables{f' with {contains!r} in the name' * bool(contains)}."
 
     @tool(read_only=True)
@@ -94,7 +96,8 @@ class SqlTools(Toolkit):
             parameters: The values: a list for ?, or an object for :name.
         """
         rows = await self._run(sql, parameters or (), Rows(*self._limits))
-        return {"columns": [], "rows": [], **rows.report()}
+        remarks = self._remarks
+        return {"columns": [], "rows": [], **rows.report(), **({"remarks": remarks} if remarks else {})}
 
     @tool(effects=["write", "delete"], preview=_preview)
     async def execute_statement(
@@ -109,12 +112,18 @@ class SqlTools(Toolkit):
         rows = await self._run(sql, parameters or (), Rows(*self._limits), write=True)
         return {"committed": True, "rows_changed": rows.changed, **rows.report()}
 
+    @property
+    def _remarks(self) -> list[str]:
+        return self._database.remarks if isinstance(self._database, DataFiles) else []
+
     async def _catalog(self, sql: str, **parameters: str) -> Rows:
         return await self._run(sql, parameters, Rows(_MAX_CATALOG_ROWS, 1_000))
 
     async def _run(self, sql: str, parameters: Parameters, rows: Rows, *, write: bool = False) -> Rows:
         if not sql.strip() or "\0" in sql or len(sql) > MAX_STATEMENT_CHARS:
             raise ToolError(f"Send one statement of 1 to {MAX_STATEMENT_CHARS:,} characters, without NUL.")
+        if isinstance(self._database, DataFiles):
+            await self._database.load()
         try:
             async with asyncio.timeout(self._timeout):
                 await self._database.run(sql, parameters, rows, write=write)
@@ -141,6 +150,8 @@ def _open(url: str | os.PathLike[str], read_only: bool, timeout: float) -> Sqlit
             "SqlTools works with SQLite and Postgres. Pass a file's path, sqlite:///relative.db, "
             "sqlite:////absolute.db or postgresql://user:password@host/database."
         )
+    if is_data(location):
+        return DataFiles(location, read_only=read_only)
     return Sqlite(location, may_create=not read_only)
 
 
