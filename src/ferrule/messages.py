@@ -137,7 +137,8 @@ class _Message(
 
     def pretty_print(self) -> None:
         """Print the role, the text and any calls, under a rule."""
-        lines = [f" {self.role} ".center(80, "="), getattr(self, "content", "")]
+        name = getattr(self, "name", None)
+        lines = [f" {self.role} ".center(80, "="), name and f"Name: {name}", getattr(self, "content", "")]
         for call in getattr(self, "tool_calls", ()):
             lines.append(f"{call['name']}({msgspec.json.encode(call['args']).decode()})")
         print(printable("\n".join(filter(None, lines))))
@@ -146,12 +147,15 @@ class _Message(
 class SystemMessage(_Message, frozen=True, tag="system"):
     role = "system"
     content: str
+    name: str | None = None
 
 
 class HumanMessage(_Message, frozen=True, tag="user"):
     role = "user"
     content: str
     media: tuple[Media, ...] = ()
+    name: str | None = None
+    """Who wrote it, where several share a role. Only hosts that speak Chat Completions are told."""
 
 
 Finish: TypeAlias = Literal["stop", "length", "refusal"]
@@ -169,6 +173,7 @@ class AIMessage(_Message, frozen=True, tag="assistant"):
     """Opaque JSON by the name of the codec that wrote it. Only that codec sends it back."""
     provider_calls: tuple[ProviderCall, ...] = ()
     sources: tuple[Source, ...] = ()
+    name: str | None = None
 
 
 class ToolMessage(_Message, frozen=True, tag="tool"):

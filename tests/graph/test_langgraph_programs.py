@@ -7,7 +7,7 @@ import pytest
 
 from ferrule import Agent, ConfigError, ModelError, RunContext, tool
 from ferrule.graph import END, START, Command, MessagesState, RetryPolicy, StateGraph, ToolNode, interrupt
-from ferrule.messages import AIMessage, ToolMessage
+from ferrule.messages import AIMessage, HumanMessage, ToolMessage
 from ferrule.testing import ScriptedModel, call
 from tests.guarantees.shapes import planned
 from tests.support.graphs import graph_of
@@ -162,3 +162,56 @@ def test_what_is_not_honoured_is_refused():
         graph.invoke({}, {"callbacks": [print]})
     with pytest.raises(ConfigError, match="no option 'subgraphs'"):
         graph.stream({}, subgraphs=True)
+
+
+def test_a_supervisor(checkpointer):
+    @tool
+    def population(city: str) -> int:
+        """Look up how many people live in a city."""
+        return 700_000
+
+    def create_react_agent(model, tools, prompt):
+        agent = Agent(model, tools=tools, instructions=prompt)
+        return StateGraph(State).add_node("agent", agent).add_edge(START, "agent").compile()
+
+    members = ["researcher", "writer"]
+    routes = [f'{{"next": "{name}"}}' for name in (*members, "FINISH")]
+    llm = ScriptedModel(
+        [routes[0], call("population", city="Oslo"), "700,000.", routes[1], "Big.", routes[2]]
+    )
+
+    class Router(TypedDict):
+        """The worker to act next, or FINISH."""
+
+        next: Literal[*members, "FINISH"]
+
+    class State(MessagesState):
+        next: str
+
+    def supervisor(state: State) -> Command[Literal[*members, "__end__"]]:
+        messages = [{"role": "system", "content": f"You manage {members}."}] + state["messages"]
+        goto = llm.with_structured_output(Router).invoke(messages)["next"]
+        return Command(goto=END if goto == "FINISH" else goto, update={"next": goto})
+
+    def worker(name, tools):
+        agent = create_react_agent(llm, tools=tools, prompt=f"You are the {name}.")
+
+        def node(state: State) -> Command[Literal["supervisor"]]:
+            said = agent.invoke(state)["messages"][-1].content
+            return Command(update={"messages": [HumanMessage(content=said, name=name)]}, goto="supervisor")
+
+        return node
+
+    builder = StateGraph(State)
+    builder.add_edge(START, "supervisor")
+    builder.add_node("supervisor", supervisor)
+    builder.add_node("researcher", worker("researcher", [population]))
+    builder.add_node("writer", worker("writer", []))
+    graph = builder.compile(checkpointer=checkpointer)
+
+    stream = graph.stream({"messages": [("user", "Describe Oslo.")]}, CONFIG)
+    assert [name for update in stream for name in update][1::2] == members
+    said = [(m.name, m.content) for m in graph.get_state(CONFIG).values["messages"]]
+    assert said == [(None, "Describe Oslo."), ("researcher", "700,000."), ("writer", "Big.")]
+    assert [m.name for m in llm.requests[-1].messages[2:]] == members
+    assert len(stream.result.usage.parts) == len(llm.requests) == 6

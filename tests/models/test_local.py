@@ -356,3 +356,16 @@ def test_a_list_that_goes_round_is_cut_short(tmp_path):
     reply = model.bind_tools([label]).invoke("Label it crimson")
     assert [call["args"] for call in reply.tool_calls] == [{"colours": ["crimson"] * 4}]
     assert reply.finish == "stop"
+
+
+async def test_a_requests_sampling_goes_over_the_models(talker, template, tmp_path):
+    async def reply(path=talker, **sampling):
+        request = Request([HumanMessage("Hi")], sampling=sampling)
+        return await local(path, max_tokens=6).generate(request, ignore)
+
+    assert [(await reply(max_tokens=tokens)).content for tokens in (3, 100)] == ["aaa", "aaaaaa"]
+    stopped = await reply(stop=["aa"])
+    assert (stopped.content, stopped.finish) == ("", "stop")
+    undecided = write_gguf(tmp_path, ["a"], template, [("a", letter) for letter in "bcde"])
+    first, same, other = [(await reply(undecided, temperature=1, seed=seed)).content for seed in (1, 1, 2)]
+    assert first == same != other

@@ -331,6 +331,11 @@ class Host(Provider):
     def _check_anthropic(self, model, path, headers, body):
         from anthropic.types.beta import message_create_params as params
 
+        last = body["messages"][-1]
+        require(
+            last["role"] == "user" or "server_tool_use" in json.dumps(last),
+            "This model does not support assistant message prefill. The conversation must end with a user message.",
+        )
         if "awPredict" in path:
             require("model" not in body, "model: Extra inputs are not permitted")
         require(

@@ -160,6 +160,9 @@ class AnthropicCodec(ClaudeCodec):
     def headers(self) -> dict[str, str]:
         return {"anthropic-beta": BINDING_BETA} if self.drops_stale_thinking else {}
 
+    def sampling_fields(self) -> dict[str, str]:
+        return {name: name for name in ("temperature", "top_p", "max_tokens")} | {"stop": "stop_sequences"}
+
     def body(self, request: Request) -> Json:
         cache = _CACHED if self.target.cache and "cache" not in self.refused else None
         system = system_of(request)

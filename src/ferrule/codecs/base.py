@@ -16,6 +16,7 @@ from ferrule.codecs.profiles import EFFORTS, Profile, nearest_effort, profile_of
 from ferrule.codecs.quirks import Quirks
 from ferrule.codecs.reader import Reader as Reader
 from ferrule.codecs.refusals import Refused, files_of, reply_fingerprint
+from ferrule.codecs.sampling import with_sampling
 from ferrule.codecs.wire import Json, encode, fingerprint, merge, wire_name
 from ferrule.errors import ConfigError, suggest
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Media, SystemMessage, ToolMessage
@@ -64,6 +65,9 @@ class Codec(ABC):
     own_tools: ClassVar[Mapping[str, Json]] = {}
     """The provider's tools that `provider_tools=` may give by name."""
     takes_urls: ClassVar[bool] = True
+    max_temperature: ClassVar[float] = 2
+    min_output: ClassVar[int] = 1
+    """The lowest limit on a reply that the protocol takes."""
     _tools: ClassVar[WeakKeyDictionary[ToolSpec, Raw]]
 
     window: int | None = None
@@ -91,6 +95,10 @@ class Codec(ABC):
     @abstractmethod
     def tool(self, tool: ToolSpec) -> Json: ...
 
+    @abstractmethod
+    def sampling_fields(self) -> Mapping[str, str]:
+        """Where in the body each key of `Request.sampling` goes, as a path with dots."""
+
     def headers(self) -> dict[str, str]:
         """Those that the body depends on."""
         return {}
@@ -100,8 +108,12 @@ class Codec(ABC):
             instead = f"{self.effort!r} is used" if self.effort else "it is left out"
             self.notice(request, f"does not take reasoning_effort={wanted!r}, so {instead}.")
         body = self.body(self._asking_for_call(request)) | (fields or {})
+        if self.target.extra_body:
+            body = merge(body, self.target.extra_body)
+        if request.sampling:
+            body = with_sampling(self, request, body)
         try:
-            return encode(merge(body, self.target.extra_body) if self.target.extra_body else body)
+            return encode(body)
         except TypeError as error:
             raise ConfigError(f"The request is not JSON ({error}). Check extra_body=.") from error
 
@@ -134,15 +146,16 @@ class Codec(ABC):
         return self.profile.thinks_unasked if self.effort is None else self.effort != "none"
 
     def temperature(self, request: Request) -> float | None:
-        if self.target.temperature is None:
-            return None
-        takes = "never" if "temperature" in self.refused else self.profile.temperature
+        wanted = self.target.temperature
+        return wanted if wanted is not None and self.takes_sampling(request, "temperature") else None
+
+    def takes_sampling(self, request: Request, name: str) -> bool:
+        """For `temperature` and `top_p`, which the same models refuse."""
+        takes = "never" if name in self.refused else self.profile.temperature
         if takes == "always" or (takes == "without_thinking" and not self.thinks):
-            return self.target.temperature
-        self.notice(
-            request, f"takes no temperature{' while it reasons' * (takes != 'never')}, so it is left out."
-        )
-        return None
+            return True
+        self.notice(request, f"takes no {name}{' while it reasons' * (takes != 'never')}, so it is left out.")
+        return False
 
     def messages(self, request: Request) -> list[Encoded]:
         """Each message with its encoding. An entry holds its message, so no other can take that id."""

@@ -172,6 +172,15 @@ class BedrockCodec(ClaudeCodec):
         """Converse has limits of its own on images, whatever the model."""
         return super()._profile()._replace(max_image_pixels=8000, max_image_bytes=3_750_000)
 
+    def sampling_fields(self) -> dict[str, str]:
+        fields = {
+            "temperature": "temperature",
+            "top_p": "topP",
+            "max_tokens": "maxTokens",
+            "stop": "stopSequences",
+        }
+        return {name: f"inferenceConfig.{field}" for name, field in fields.items()}
+
     def body(self, request: Request) -> Json:
         is_claude = self.profile.family == "claude"
         caches = (

@@ -29,10 +29,7 @@ class ChatCodec(Codec):
             named = {"type": "function", "function": {"name": wire_name(choice)}}
             body["tool_choice"] = choice if choice in CHOICES else named
         if self.max_tokens is not None:
-            field = quirks.max_tokens_field
-            if "limit_field" in self.refused:
-                field = "max_completion_tokens" if field == "max_tokens" else "max_tokens"
-            body[field] = self.max_tokens
+            body[self._limit_field] = self.max_tokens
         if request.stream:
             body["stream"] = True
             if quirks.stream_options and "stream_options" not in self.refused:
@@ -45,6 +42,21 @@ class ChatCodec(Codec):
         if quirks.cache_marks and target.cache and "claude" in target.model and "cache" not in self.refused:
             body["cache_control"] = {"type": "ephemeral"}
         return body
+
+    @property
+    def _limit_field(self) -> str:
+        field = self.target.quirks.max_tokens_field
+        if "limit_field" in self.refused:
+            return "max_completion_tokens" if field == "max_tokens" else "max_tokens"
+        return field
+
+    def sampling_fields(self) -> dict[str, str]:
+        extra = self.target.extra_body or {}
+        limit = next(
+            (key for key in ("max_tokens", "max_completion_tokens") if extra.get(key)), self._limit_field
+        )
+        same = {name: name for name in ("temperature", "top_p", "stop")}
+        return {**same, "max_tokens": limit, "seed": self.target.quirks.seed_field}
 
     def _history(self, request: Request) -> list[Raw]:
         history: list[Raw] = []
@@ -72,9 +84,9 @@ class ChatCodec(Codec):
     def message(self, message: AnyMessage) -> list[Json]:
         match message:
             case SystemMessage():
-                return [{"role": "system", "content": message.content}]
+                return [{"role": "system", "content": message.content} | self._author(message)]
             case HumanMessage():
-                return [_user(message.content, message.media)]
+                return [_user(message.content, message.media) | self._author(message)]
             case ToolMessage():
                 call_id = wire_id(message.tool_call_id, self.target.quirks.call_ids)
                 result = {"role": "tool", "tool_call_id": call_id, "content": message.content}
@@ -82,7 +94,11 @@ class ChatCodec(Codec):
                     return [result, _user(f"The files from call {call_id}:", message.media)]
                 return [result]
             case AIMessage():
-                return [self._assistant(message)]
+                return [self._assistant(message) | self._author(message)]
+
+    def _author(self, message: AnyMessage) -> Json:
+        is_taken = self.target.quirks.takes_names and "names" not in self.refused
+        return {"name": wire_name(message.name)} if message.name and is_taken else {}
 
     def _assistant(self, message: AIMessage) -> Json:
         native = {} if "reasoning_fields" in self.refused else self.native(message)

@@ -15,6 +15,8 @@ _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000, "xhigh
 
 
 class ClaudeCodec(Codec):
+    max_temperature = 1
+
     @property
     def output_limit(self) -> int:
         """Thinking counts towards it, so the default is all that the model can write."""
@@ -58,7 +60,11 @@ class ClaudeCodec(Codec):
             raise ConfigError(
                 "Claude needs max_tokens above 1024 to think. Raise it, or drop reasoning_effort."
             )
-        budget = max(min(_BUDGETS[effort], self.output_limit // 2), _BUDGETS["minimal"])
+        limit = min(self.output_limit, (request.sampling or {}).get("max_tokens") or self.output_limit)
+        if limit <= _BUDGETS["minimal"]:
+            self.notice(request, f"cannot think within {limit} tokens, so it answers without.")
+            return {}
+        budget = max(min(_BUDGETS[effort], limit // 2), _BUDGETS["minimal"])
         return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
     def _turn_may_think(self, request: Request) -> bool:

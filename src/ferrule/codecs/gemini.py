@@ -164,6 +164,11 @@ class GeminiCodec(Codec):
         """A tuned model or an alias that names no family is taken for a current Gemini."""
         return self.profile.signs_calls or self.profile == Profile()
 
+    def sampling_fields(self) -> dict[str, str]:
+        fields = {"temperature": "temperature", "top_p": "topP", "max_tokens": "maxOutputTokens"}
+        fields |= {"stop": "stopSequences", "seed": "seed"}
+        return {name: f"generationConfig.{field}" for name, field in fields.items()}
+
     def body(self, request: Request) -> Json:
         system = system_of(request)
         config = present(

@@ -99,6 +99,11 @@ class OllamaCodec(Codec):
         """The profiles describe their makers' own services, and only this one holds here too."""
         return super()._profile() if "gpt-oss" in self.target.model else Profile()
 
+    def sampling_fields(self) -> dict[str, str]:
+        """Without `stop`, which would take the place of the sequences that end a turn in the model's template."""
+        same = {name: f"options.{name}" for name in ("temperature", "top_p", "seed")}
+        return {**same, "max_tokens": "options.num_predict"}
+
     def body(self, request: Request) -> Json:
         options = present(
             num_ctx=self.window, temperature=self.temperature(request), num_predict=self.max_tokens

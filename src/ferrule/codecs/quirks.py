@@ -7,6 +7,7 @@ class Quirks(NamedTuple):
     """The defaults suit a Chat Completions host of which nothing is known."""
 
     max_tokens_field: str = "max_tokens"
+    seed_field: str = "seed"
     stream_options: bool = True
     """It takes `stream_options`, and without that would stream no usage."""
     output_format: Literal["json_schema", "json_object", "none"] = "json_schema"
@@ -19,6 +20,8 @@ class Quirks(NamedTuple):
     """The pattern that call ids must match."""
     alternates: bool = False
     """A user message may follow neither a result nor another user message."""
+    takes_names: bool = True
+    """A message may say who wrote it."""
     cache_marks: bool = False
     """Its Claude models cache only what `cache_control` marks."""
     reports_cost: bool = False

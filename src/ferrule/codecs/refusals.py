@@ -35,6 +35,7 @@ Part = str | tuple[str, str | int]
 Refused = frozenset[Part]
 
 _UNSUPPORTED = r"not support|unsupported|n't support|not enabled|not allowed|only supported|not permitted"
+_UNKNOWN_FIELD = rf"{_UNSUPPORTED}|unknown|unrecognized"
 # Optional parts of a request, each with the words in which hosts refuse it.
 _WORDS = {
     "binding": r"block_binding|thinking-binding|adaptive.{0,12} is not supported",
@@ -46,6 +47,10 @@ _WORDS = {
     "limit_field": r"max_completion_tokens",
     "cache": r"cache_control|cachepoint|prompt caching",
     "temperature": rf"^(?=.*temperature)(?=.*({_UNSUPPORTED}|deprecated|may only be|only 1 is|unknown))",
+    "top_p": rf"^(?=.*\btop_?p\b)(?=.*({_UNKNOWN_FIELD}|deprecated|cannot both))",
+    "stop": rf"^(?=.*\bstop(_?sequences)?\b)(?=.*({_UNKNOWN_FIELD}))",
+    "seed": rf"^(?=.*\bseed\b)(?=.*({_UNKNOWN_FIELD}))",
+    "names": r"^(?=.*message)(?=.*[.'\"`]name\b)",
     "forced_calls": r"tool_?choice|forces tool use|forced (tool|function)",
     "streaming": r"tool use in streaming mode",
     "result_status": r"toolresult\.status|the status field",

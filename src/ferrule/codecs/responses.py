@@ -142,6 +142,10 @@ class ResponsesCodec(Codec):
         "web_search": {"type": "web_search"},
         "code_execution": {"type": "code_interpreter", "container": {"type": "auto"}},
     }
+    min_output = 16
+
+    def sampling_fields(self) -> dict[str, str]:
+        return {"temperature": "temperature", "top_p": "top_p", "max_tokens": "max_output_tokens"}
 
     def body(self, request: Request) -> Json:
         target = self.target

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar, overload
 
 from ferrule.events import Emit, ignore
 from ferrule.messages import AIMessage, MessageLike, to_messages
+from ferrule.models.structured import StructuredModel
 from ferrule.protocols import Model, Request
 from ferrule.run.attempt import open_attempt
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.streams import AsyncStream, Stream
 from ferrule.tools.toolkit import Tools, ToolSet
 
+T = TypeVar("T")
 Messages = MessageLike | Iterable[MessageLike]
 
 
@@ -29,6 +33,14 @@ class ChatModel(ABC):
     def bind_tools(self, tools: Tools, *, tool_choice: str | None = None) -> ChatModel:
         """The same model, offering `tools` on every request. It returns calls and runs none."""
         return _BoundModel(self, ToolSet(tools), tool_choice)
+
+    @overload
+    def with_structured_output(self, schema: type[T]) -> StructuredModel[T]: ...
+    @overload
+    def with_structured_output(self, schema: Mapping[str, Any]) -> StructuredModel[Any]: ...
+    def with_structured_output(self, schema: Any) -> StructuredModel[Any]:
+        """An object whose `invoke` and `ainvoke` return a value of `schema`: a class, or a JSON Schema."""
+        return StructuredModel(self._ask, schema)
 
     async def ainvoke(self, messages: Messages) -> AIMessage:
         return await self._ask(Request(to_messages(messages)), ignore)
@@ -64,5 +76,5 @@ class _BoundModel(ChatModel):
         if not request.tools:
             tools = (await self._tools.load()).tools
             choice = request.tool_choice or self._tool_choice
-            request = Request(request.messages, tools, request.stream, choice, request.output_schema)
+            request = replace(request, tools=tools, tool_choice=choice)
         return await self._model.generate(request, emit)

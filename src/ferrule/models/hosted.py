@@ -14,6 +14,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Unpack
 from urllib.parse import SplitResult
 
@@ -26,6 +27,7 @@ from ferrule.codecs.profiles import input_window, profile_of
 from ferrule.codecs.quirks import Quirks
 from ferrule.codecs.reader import Pause, join_replies
 from ferrule.codecs.refusals import Refused, remedies
+from ferrule.codecs.turns import with_user_turns
 from ferrule.codecs.wire import Json
 from ferrule.errors import ConfigError, ModelError, suggest
 from ferrule.events import Emit, Notice
@@ -35,6 +37,7 @@ from ferrule.models.base import ChatModel
 from ferrule.models.endpoint import Endpoint, Key, key_in
 from ferrule.models.presets import PRESETS
 from ferrule.models.settings import Settings, check_setting
+from ferrule.models.stopping import until_stop
 from ferrule.protocols import Request
 from ferrule.runtime.protected import protect_key
 from ferrule.usage import NO_USAGE, Usage
@@ -219,6 +222,9 @@ class HostedModel(ChatModel):
         return headers
 
     async def generate(self, request: Request, emit: Emit) -> AIMessage:
+        return await until_stop(request, emit, partial(self._answer, with_user_turns(request)))
+
+    async def _answer(self, request: Request, emit: Emit) -> AIMessage:
         endpoint = await self._prepare()
         reply = await self._whole_reply(endpoint, request, emit)
         for asked in range(self._max_retries + 1):

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import AsyncGenerator, AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import aiohttp
@@ -35,6 +35,8 @@ class Engine:
     name: str
     temperature: float
     max_tokens: int
+    sampling: dict[str, Any] = field(default_factory=dict)
+    """The request's `top_p`, `seed` and `stop`."""
     finish: Finish = "stop"
     _input: int = 0
     _computed: int = 0
@@ -94,6 +96,9 @@ class Engine:
     async def events(self, path: str, **body: Any) -> AsyncGenerator[dict[str, Any], None]:
         """The chunks of a streamed generation, within this reply's settings."""
         body = {"stream": True, "temperature": self.temperature, "n_predict": self.max_tokens, **body}
+        # A stop sequence inside a call's arguments would cut the call off.
+        names = ("top_p", "seed") if body.get("grammar") or body.get("tools") else ("top_p", "seed", "stop")
+        body |= {name: self.sampling[name] for name in names if name in self.sampling}
         async with self._request(path, body) as response:
             pending = b""
             async for data in response.content.iter_any():

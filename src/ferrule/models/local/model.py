@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from ferrule.models.base import ChatModel
 from ferrule.models.local import process
 from ferrule.models.local.weights import default_name
 from ferrule.models.settings import check_setting
+from ferrule.models.stopping import until_stop
 from ferrule.protocols import Request
 from ferrule.runtime.threads import in_thread
 
@@ -76,10 +78,11 @@ class Local(ChatModel):
         from ferrule.models.local.engine import Engine
 
         profile = templated if running.takes_tools else prompted
-        reply: AIMessage = await profile.reply(
-            Engine(running, self.id, self.temperature, self.max_tokens), request, emit
-        )
-        return reply
+        sampling = {name: value for name, value in (request.sampling or {}).items() if value is not None}
+        temperature = sampling.pop("temperature", self.temperature)
+        max_tokens = min(sampling.pop("max_tokens", self.max_tokens), self.max_tokens)
+        engine = Engine(running, self.id, temperature, max_tokens, sampling)
+        return await until_stop(request, emit, partial(profile.reply, engine, request))
 
 
 def _without_files(message: AnyMessage) -> AnyMessage:

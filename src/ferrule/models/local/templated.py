@@ -8,6 +8,7 @@ import msgspec
 from ferrule.codecs.base import Reader, Target
 from ferrule.codecs.chat import ChatCodec
 from ferrule.codecs.failures import Failure
+from ferrule.codecs.turns import with_user_turns
 from ferrule.errors import ModelError
 from ferrule.events import Emit, ignore
 from ferrule.messages import AIMessage
@@ -20,7 +21,7 @@ async def reply(engine: Engine, request: Request, emit: Emit) -> AIMessage:
     if request.tool_choice == "none":
         request = dataclasses.replace(request, tools=())
     codec = ChatCodec(Target(engine.name, "local"))
-    body = engine.process.metadata.defuse(msgspec.json.decode(codec.encode(request)))
+    body = engine.process.metadata.defuse(msgspec.json.decode(codec.encode(with_user_turns(request))))
     turns, tools = body["messages"], body.get("tools", [])
     await engine.prepare(turns, tools=tools)
     if tools and request.tool_choice not in (None, "auto"):
