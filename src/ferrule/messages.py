@@ -145,13 +145,13 @@ class _Message(
 
 
 class SystemMessage(_Message, frozen=True, tag="system"):
-    role = "system"
+    role: ClassVar[Literal["system"]] = "system"
     content: str
     name: str | None = None
 
 
 class HumanMessage(_Message, frozen=True, tag="user"):
-    role = "user"
+    role: ClassVar[Literal["user"]] = "user"
     content: str
     media: tuple[Media, ...] = ()
     name: str | None = None
@@ -162,7 +162,7 @@ Finish: TypeAlias = Literal["stop", "length", "refusal"]
 
 
 class AIMessage(_Message, frozen=True, tag="assistant"):
-    role = "assistant"
+    role: ClassVar[Literal["assistant"]] = "assistant"
     content: str = ""
     tool_calls: list[ToolCall] = []
     reasoning: str = ""
@@ -177,7 +177,7 @@ class AIMessage(_Message, frozen=True, tag="assistant"):
 
 
 class ToolMessage(_Message, frozen=True, tag="tool"):
-    role = "tool"
+    role: ClassVar[Literal["tool"]] = "tool"
     content: str
     tool_call_id: str
     name: str = ""

@@ -44,6 +44,7 @@ Output = TypeVar("Output", default=Any)
 Instruction = str | Callable[[RunContext[Deps]], str | Awaitable[str | None] | None]
 
 _DEFAULT_BUDGET = Budget()
+_ANY_OUTPUT: Any = None  # From a plain None, pyright would conclude that the output is always None.
 
 
 class RunOptions(TypedDict, total=False):
@@ -84,7 +85,7 @@ class Agent(Runnable[Deps, RunResult[Output]], Generic[Deps, Output]):
         instructions: Instruction[Deps] | Iterable[Instruction[Deps]] | None = None,
         tools: Tools = None,
         rulesets: Rulesets = None,
-        output_schema: TypeForm[Output] | Mapping[str, Any] | None = None,
+        output_schema: TypeForm[Output] | Mapping[str, Any] | None = _ANY_OUTPUT,
         deps_type: type[Deps] | None = None,
         markdown: bool = False,
         max_steps: int = 50,

@@ -7,13 +7,14 @@ import re
 import sys
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from ferrule.codecs.profiles import DEFAULT_GPT
 from ferrule.codecs.quirks import Quirks
 from ferrule.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
+    from ferrule.models.base import ChatModel
     from ferrule.protocols import Model
 
 
@@ -131,6 +132,14 @@ def preset_at(host: str) -> Preset | None:
     return next((row for row in PRESETS.values() if f"{row.base_url}/".startswith(f"https://{host}/")), None)
 
 
+@overload
+def resolve_model(
+    spec: str | None, *, base_url: str | None = None, api_key_env: str | None = None, **settings: Any
+) -> ChatModel: ...
+@overload
+def resolve_model(
+    spec: Model, *, base_url: str | None = None, api_key_env: str | None = None, **settings: Any
+) -> Model: ...
 def resolve_model(
     spec: str | Model | None, *, base_url: str | None = None, api_key_env: str | None = None, **settings: Any
 ) -> Model:

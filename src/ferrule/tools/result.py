@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import FerruleError
 from ferrule.messages import Media, ToolCall, ToolMessage, take_media
@@ -31,6 +31,10 @@ class ToolResult:
     def __post_init__(self) -> None:
         self.success = self.success and not self.error
         self.media = (self.media,) if isinstance(self.media, Media) else tuple(self.media)
+
+    if TYPE_CHECKING:  # A tool is looked up by name, so a checker cannot know its subclass's fields.
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def to_message(self, call: ToolCall) -> ToolMessage:
         if self.success:

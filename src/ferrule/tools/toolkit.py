@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence, S
 from copy import copy
 from functools import cached_property, lru_cache
 from types import FunctionType, MethodType
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, Protocol, TypeAlias, TypedDict, Unpack
 
 import msgspec
 
@@ -127,7 +127,14 @@ def _names(names: Iterable[str] | None) -> set[str] | None:
     return None if names is None else {names} if isinstance(names, str) else set(names)
 
 
-ToolLike: TypeAlias = Tool | Toolkit | Callable[..., Any]
+class Foreign(Protocol):
+    """A tool or a toolkit of LangChain's or Agno's."""
+
+    @property
+    def name(self) -> str: ...
+
+
+ToolLike: TypeAlias = Tool | Toolkit | Foreign | Callable[..., Any]
 Tools: TypeAlias = ToolLike | Iterable[ToolLike] | None
 
 _ONE_TOOL = (FunctionType, MethodType, Tool)
