@@ -39,6 +39,7 @@ from ferrule.journal.store import (
     new_id,
 )
 from ferrule.messages import AnyMessage
+from ferrule.run.holdings import release_with_nested
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.threads import in_thread
 from ferrule.stores import StoreLike, open_store
@@ -155,6 +156,7 @@ class Sessions:
                 ):  # A corrupt session can be deleted too. Its copies go by their age.
                     await _hold_checkpoints(await self.store.read(name), name, held=False)
             await journal.delete()
+            await release_with_nested(session)
 
     async def aof_user(self, user: str | int) -> builtins.list[str]:
         """The sessions with a run for this user. It reads every session."""

@@ -15,6 +15,7 @@ from ferrule.messages import AIMessage
 from ferrule.runtime.protected import protect_key
 from ferrule.sessions import read_export
 from ferrule.testing import ScriptedModel, call
+from tests.support.processes import require_sandbox
 
 PRELUDE = "import sys, time\nfrom ferrule import *\nfrom ferrule.testing import *\n"
 
@@ -208,3 +209,31 @@ def test_a_record_that_could_not_be_read_back_is_not_written(path):
     with pytest.raises(StoreError, match="cannot be stored"):
         Agent(ScriptedModel([AIMessage("ok", finish="whatever")]), store=path).run("go", "s")
     assert agent_on(path).resume("s").content == "ok"
+
+
+@pytest.mark.parametrize("beside", [(), ("-wal",), ("-wal", "-shm")], ids=["closed", "log", "in use"])
+def test_a_store_on_a_read_only_mount_is_listed_read_and_copied(path, tmp_path, beside):
+    if sys.platform != "linux":
+        pytest.skip("bubblewrap makes the read-only mount")
+    require_sandbox(tmp_path)
+    agent = agent_on(path)
+    agent.run("Hello", "s")
+    if not beside:
+        agent.store.close()
+    (mount := tmp_path / "back up?").mkdir()
+    subprocess.run(["cp", *(f"{path}{suffix}" for suffix in ("", *beside)), mount], check=True)
+    source = """
+        from ferrule.cli.sessions import copy
+        sessions = Sessions(sys.argv[1])
+        print([info.id for info in sessions.list()], sessions.records("s")[0].messages[0].content)
+        try:
+            sessions.delete("s")
+        except StoreError as error:
+            print(error)
+        copy(["--store", sys.argv[1], "--to", sys.argv[2]])
+    """
+    python = [sys.executable, "-c", PRELUDE + textwrap.dedent(source), mount / path.name, tmp_path / "new.db"]
+    command = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", mount, mount, *python]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.startswith("['s'] Hello") and "read-only folder" in done.stdout, done.stderr
+    assert Sessions(tmp_path / "new.db").records("s") == agent.sessions.records("s")

@@ -160,7 +160,8 @@ def copy(names: tuple[str, ...], to: str, store: str | None) -> None:
 
 
 async def _copy(source: Sessions, target: Store, name: str) -> bool:
-    claim = await source.store.claim(name)  # A run that is going on would be copied in part.
+    # A run that is going on would be copied in part.
+    claim = None if getattr(source.store, "is_read_only", False) else await source.store.claim(name)
     try:
         here, there = await source.arecords(name), await target.read(name)
         if not there:
@@ -169,7 +170,8 @@ async def _copy(source: Sessions, target: Store, name: str) -> bool:
             raise ConfigError(f"Session {name!r} differs in the two stores. Delete the copy to replace it.")
         return not there
     finally:
-        await claim.release()
+        if claim is not None:
+            await claim.release()
 
 
 @command.command()

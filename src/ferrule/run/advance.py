@@ -6,18 +6,18 @@
 
 from __future__ import annotations
 
-import inspect
 import time
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ferrule.errors import FerruleError, StoreError, warn
+from ferrule.errors import FerruleError, StoreError
 from ferrule.events import Emit
 from ferrule.journal.journal import Journal
 from ferrule.journal.records import AnyRecord, Resumed, Status
 from ferrule.journal.store import CHILD_MARK, new_id, records_of_run, status_of
+from ferrule.run import holdings
 from ferrule.run.attempt import Paused, current, open_attempt
 from ferrule.run.ends import end_after, status_after
 from ferrule.run.run import Run
@@ -50,6 +50,7 @@ async def advance(runnable: Runnable[Any, R], spec: RunSpec, emit: Emit) -> R:
             records = [*earlier] if status_of(earlier[-1]) == "completed" else records
         opened_at = journal.position
         run = await _open(runnable, spec, journal, records)
+        holdings.mark_in_use(run.session)
         with parent.nest(run, place, ended) if parent and ended else nullcontext():
             await _begin(run)
             await run.drive()
@@ -153,11 +154,9 @@ async def _tidy_up(run: Run[Any]) -> None:
     is_over = (
         run.fold.status == "completed" if run.is_nested else run.spec.session is None and not run.is_open
     )
-    for cleanup in run.cleanups if is_over else ():
-        try:
-            if inspect.isawaitable(outcome := cleanup()):
-                await outcome
-        except Exception as failure:
-            warn("A clean-up failed", failure)
+    if is_over:
+        await holdings.release(run.session, run.cleanups)
+    else:
+        await holdings.keep(run.session, run.cleanups, run.spec.host.idle_seconds)
     if run.kept_session is None:
         await run.journal.delete(children=run.has_children)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 Decisions: TypeAlias = Mapping[str, Any]
 """By pending id: True, False, `Approve` or `Deny`, or any value for a question whose reason is "input"."""
 
+SERVED_IDLE_SECONDS = 1800
+
 
 class Suspended(BaseException):
     """The run stops here and writes no end, so that another process picks it up."""
@@ -28,6 +30,8 @@ class Host:
     """Set it before cancelling the run's task, and the run stops as by `Suspended`."""
     owes_end = False
     """Someone waits on the journal alone, so even an error before the first write must end the run there."""
+    idle_seconds: float | None = None
+    """How long after a run its session keeps background jobs and interpreters. None is until it is deleted."""
 
     def claimed(self, journal: Journal, records: Sequence[AnyRecord]) -> None:
         """The session is held, and nothing is written yet. An exception from here leaves it as it is."""

@@ -9,14 +9,38 @@ import sys
 from collections.abc import Callable
 
 import uvicorn
+from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from ferrule.errors import ConfigError
 from ferrule.runtime.net import is_loopback
 from ferrule.server.app import App
 from ferrule.server.settings import Access
 
+MAX_HEADER_SECONDS = 20
 _LAST_WORDS_SECONDS = 4
 _OPEN_FILES = 10_240
+
+
+class _Connection(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
+    """Uvicorn closes a connection that is idle after a response, but waits for ever for a header that has begun."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        super().connection_made(transport)
+        self._header_timer = self.loop.call_later(MAX_HEADER_SECONDS, self._close_unless_asked)
+
+    def on_response_complete(self) -> None:
+        self._header_timer.cancel()
+        if not self.transport.is_closing():
+            self._header_timer = self.loop.call_later(MAX_HEADER_SECONDS, self._close_unless_asked)
+        super().on_response_complete()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._header_timer.cancel()
+        super().connection_lost(error)
+
+    def _close_unless_asked(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.close()
 
 
 class _Server(uvicorn.Server):
@@ -25,6 +49,7 @@ class _Server(uvicorn.Server):
             app,
             log_level="warning",
             server_header=False,
+            http=_Connection,
             ws="none",
             timeout_graceful_shutdown=_LAST_WORDS_SECONDS,
         )

@@ -12,7 +12,7 @@ from ferrule.events import Event, TextDelta
 from ferrule.journal.journal import Journal
 from ferrule.journal.records import AnyRecord, Record, RunEnded
 from ferrule.journal.store import busy, new_id
-from ferrule.run.spec import Host
+from ferrule.run.spec import SERVED_IDLE_SECONDS, Host
 from ferrule.server import customers
 from ferrule.server.wire import to_json
 from ferrule.text.safe import storable
@@ -23,6 +23,7 @@ _OVERHEAD_BYTES = 200
 
 class LiveRun(Host):
     task: asyncio.Task[None]
+    idle_seconds = SERVED_IDLE_SECONDS
     is_suspending = True
     """Unless a user asked for it, a cancel means that the process is going down."""
 

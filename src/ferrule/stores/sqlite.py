@@ -37,6 +37,11 @@ class SqliteStore:
     def __repr__(self) -> str:
         return f"SqliteStore({self.path!r})"
 
+    @property
+    def is_read_only(self) -> bool:
+        """Its sessions can be listed and read, but not claimed."""
+        return self._file.is_read_only
+
     def close(self) -> None:
         """Leave everything in the one file, ready to copy. The store can still be used."""
         self._file.close()
@@ -50,6 +55,11 @@ class SqliteStore:
             if not locks.acquire(self._lock_path, session):
                 raise busy(session)
         except OSError as error:
+            if self.is_read_only:
+                raise StoreError(
+                    f"The store {self.path} is in a read-only folder, so its sessions can only be read. "
+                    "To go on with one, use: ferrule sessions copy"
+                ) from error
             raise store_error(self.path, error) from error
         return _Claim(self._file, self._lock_path, session)
 

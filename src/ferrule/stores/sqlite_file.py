@@ -10,6 +10,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ferrule.errors import StoreError
@@ -57,6 +58,7 @@ class SqliteFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self._connection: sqlite3.Connection | None = None
+        self._is_snapshot = False
         self._reset()
         _files.add(self)
 
@@ -113,9 +115,38 @@ class SqliteFile:
             self._disconnect()
             failure = error if isinstance(error, StoreError) else store_error(self.path, error)
             return [(None, StoreError(str(failure))) for _ in batch]
+        if self._is_snapshot:  # Whoever can write to the folder may change the file before the next read.
+            self._disconnect()
         return outcomes
 
+    @property
+    def is_read_only(self) -> bool:
+        """Its folder takes no new files, as on a read-only mount."""
+        return os.path.exists(self.path) and not os.access(os.path.dirname(self.path), os.W_OK)
+
     def _open(self) -> sqlite3.Connection:
+        has_log, has_index = (os.path.exists(self.path + suffix) for suffix in ("-wal", "-shm"))
+        self._is_snapshot = self.is_read_only and not (has_log and has_index)
+        return self._open_snapshot(has_log) if self._is_snapshot else self._open_shared()
+
+    def _open_snapshot(self, has_log: bool) -> sqlite3.Connection:
+        """Even to read, SQLite would create the log and its index. Without locks it needs neither on disk."""
+        options = (
+            "mode=ro&vfs=" + ("win32-none" if os.name == "nt" else "unix-none") if has_log else "immutable=1"
+        )
+        connection = sqlite3.connect(
+            f"{Path(self.path).as_uri()}?{options}", uri=True, isolation_level=None, check_same_thread=False
+        )
+        try:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+            if self._is_empty(connection):
+                raise StoreError(f"{self.path} is empty and its folder is read-only. Check the path.")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _open_shared(self) -> sqlite3.Connection:
         with _creating:
             if not os.path.exists(self.path):
                 os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600))  # Conversations are private.

@@ -90,7 +90,11 @@ class RunContext(Generic[Deps]):
             await self.run.emit(event)
 
     def on_discard(self, cleanup: Cleanup) -> None:
-        """Call `cleanup` when this run ends, if its session was unnamed and has nothing left to resume."""
+        """Call `cleanup` once this process is done with the session.
+
+        That is when an unnamed session has nothing left to resume, and when any session is deleted. It is also
+        after 30 idle minutes on a server or a worker, and once 1,024 other sessions have asked since.
+        """
         if self.run is not None:
             self.run.on_discard(cleanup)
 

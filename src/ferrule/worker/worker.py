@@ -22,7 +22,7 @@ from ferrule.journal.store import latest_start, status_of
 from ferrule.models import resolve_model
 from ferrule.protocols import Model
 from ferrule.run.ends import describe
-from ferrule.run.spec import Host, Suspended
+from ferrule.run.spec import SERVED_IDLE_SECONDS, Host, Suspended
 from ferrule.runtime.blocking import call_user_function
 from ferrule.runtime.loops import LoopThread
 from ferrule.runtime.threads import settle
@@ -51,6 +51,7 @@ class _Try(Host):
     """One try at finishing a session. While Temporal may try again, the journal goes on saying "unfinished"."""
 
     owes_end = True
+    idle_seconds = SERVED_IDLE_SECONDS
 
     def __init__(self, *, is_last: bool, last_start: Callable[[], float]) -> None:
         self._is_last, self._last_start = is_last, last_start

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import OrderedDict
+from functools import partial
 from typing import IO, TypeAlias
 
 from ferrule.toolkits.files.disk import digest, size_of
@@ -59,7 +60,7 @@ def seen_by(context: RunContext, outside_runs: Seen) -> Seen:
         if len(_sessions) > MAX_SESSIONS:
             _sessions.popitem(last=False)
     # Asked on every call: a paused session is discarded by a later run than the one that began it.
-    context.on_discard(lambda: _forget(session))
+    context.on_discard(partial(_forget, session))
     return seen
 
 

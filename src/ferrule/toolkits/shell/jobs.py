@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ferrule.errors import ToolError
+from ferrule.run.holdings import expiring_sessions
 from ferrule.runtime.process import Process
 from ferrule.sandbox.workspace import Workspace
 from ferrule.text.safe import one_line
@@ -58,7 +59,7 @@ def _add(context: RunContext, start: Callable[[], Job]) -> Job:
     with _lock:
         running = [job for job in _jobs.values() if job.process.running]
         own = [job for job in running if job.session == context.session]
-        if len(own) >= MAX_RUNNING_PER_SESSION or len(running) >= MAX_RUNNING:
+        if len(own) >= MAX_RUNNING_PER_SESSION or (len(running) >= MAX_RUNNING and not _make_room(running)):
             raise ToolError(
                 f"Too many background jobs are running (the limits are {MAX_RUNNING_PER_SESSION} for a "
                 f"session and {MAX_RUNNING} in all). End one with bash_kill. {_listing(own)}"
@@ -70,13 +71,22 @@ def _add(context: RunContext, start: Callable[[], Job]) -> Job:
     return job
 
 
+def _make_room(running: list[Job]) -> bool:
+    """On a server, callers who have gone must not use up the jobs of those who come after them."""
+    first_of = {job.session: job for job in reversed(running)}
+    oldest = next((first_of[session] for session in expiring_sessions() if session in first_of), None)
+    if oldest is not None:
+        _jobs.pop(oldest.id).process.request_stop()
+    return oldest is not None
+
+
 def find_job(bash_id: str, session: str | None) -> Job:
     with _lock:
         own = {job.id: job for job in _jobs.values() if job.session == session}
     if bash_id not in own:
         raise ToolError(
-            f"There is no background job {one_line(bash_id)!r}. Jobs end with the program that started them. "
-            f"{_listing(list(own.values()))}"
+            f"There is no background job {one_line(bash_id)!r}. Jobs end with the program that started them, "
+            f"and on a server when their session is idle. {_listing(list(own.values()))}"
         )
     return own[bash_id]
 
