@@ -145,6 +145,13 @@ class Sessions:
                 to, undone.restored, lasting, undone.removed, undone.kept, undone.left_out, undone.set_aside
             )
 
+    async def adiff(self, session: str) -> str:
+        """What the session's tools and commands have changed in files, as a unified diff."""
+        from ferrule.toolkits.files.undo import diff_changes
+
+        cuts = [cut async for cut in _cuts(self.store, session, await self.arecords(session), 0)]
+        return await in_thread(diff_changes, *([r for _, r in live_records(cut.records)] for cut in cuts))
+
     async def adelete(self, session: str) -> None:
         """Remove the session and its nested runs for good, also from the file's free space."""
         async with await Journal.open(self.store, session) as journal:
@@ -194,6 +201,9 @@ class Sessions:
         self, session: str, to: int | None = None, *, files: bool = True, keep_changed: bool = False
     ) -> Rewind:
         return run_blocking(self.arewind(session, to, files=files, keep_changed=keep_changed))
+
+    def diff(self, session: str) -> str:
+        return run_blocking(self.adiff(session))
 
     def delete(self, session: str) -> None:
         run_blocking(self.adelete(session))

@@ -93,7 +93,7 @@ def test_undo_spares_a_file_that_changed_since(provider, tmp_path):
 
 def test_continue_goes_by_folder_and_session_returns_to_its_own(provider, tmp_path, monkeypatch):
     provider.script = lambda body: "Yes."
-    assert "No recent session" in chat("", "--continue").stderr
+    assert "No recent chat" in chat("", "--continue").stderr
     chat("here\n", "--session", "first", "--tools", "calculator")
     (tmp_path / "other").mkdir()
     monkeypatch.chdir(tmp_path / "other")

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -42,11 +43,34 @@ def test_piped_input_is_the_prompt_or_joins_it(ferrule, provider, encoding):
     assert [r["messages"][-1]["content"] for r in provider.requests] == [text, f"Translate this:\n\n{text}"]
 
 
-def test_a_silent_pipe_does_not_hang_the_command(spawn, provider):
+def test_a_slow_pipe_is_waited_for(spawn, provider):
     provider.script += ["ok"]
-    with spawn("run", "hi", stdin=subprocess.PIPE) as process:
+    with spawn("run", "Did a test fail?", stdin=subprocess.PIPE) as process:
+        assert "Waiting for standard input" in process.stderr.readline()
+        assert process.communicate("FAILED")[0] == "ok\n"
+    assert provider.requests[0]["messages"][-1]["content"] == "Did a test fail?\n\nFAILED"
+
+
+def test_a_silent_socket_does_not_hang_the_command(spawn, provider):
+    provider.script += ["ok"]
+    ours, theirs = socket.socketpair()
+    with ours, theirs, spawn("run", "hi", stdin=theirs) as process:
         assert (process.wait(), process.stdout.read()) == (0, "ok\n")
-        assert "Nothing came on standard input" in process.stderr.read()
+
+
+def test_a_piped_pdf_is_attached(ferrule, provider):
+    provider.script += ["ok"]
+    ferrule("run", "Total?", input=b"%PDF-1.4\n1 0 obj\n")
+    assert [part["type"] for part in provider.requests[0]["messages"][-1]["content"]] == ["text", "file"]
+
+
+def test_redirected_output_is_utf8_whatever_the_locale(provider):
+    provider.script += ["안녕"]
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "ferrule", "run", "hi"]
+    assert (
+        subprocess.run(command, env=environment, input=b"", capture_output=True).stdout == "안녕\n".encode()
+    )
 
 
 def test_a_schema_file_gives_validated_json(ferrule, provider):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import venv
 from pathlib import Path
@@ -184,3 +185,16 @@ print("a 1%\\nb 1%\\n\\x1b[2Aa 100%\\nb 100%")
 """)
     result = await ShellTools()["bash"].execute(command="python noisy.py")
     assert result.content == "fetch done\nwarning: old lock file\nbuild done\na 100%\nb 100%\n"
+
+
+def test_the_tmp_of_a_killed_process_is_removed_by_the_next(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    code = (
+        "import asyncio, os, ferrule.toolkits as t; asyncio.run(t.ShellTools()['bash'].execute(command=':'))"
+    )
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    subprocess.run([sys.executable, "-c", f"{code}; os.kill(os.getpid(), 9)"], env=environment)
+    (left,) = scratch.iterdir()
+    os.utime(left, (0, 0))
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    assert os.listdir(scratch) == []

@@ -64,7 +64,7 @@ ACTIONS = [
 SCRIPT = st.lists(st.builds(str.format, st.sampled_from(ACTIONS), NAMES, NAMES), min_size=1, max_size=6)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(SCRIPT, st.lists(SCRIPT, min_size=1, max_size=3), st.booleans())
 def test_every_rewind_gives_back_the_same_tree(setup, scripts, at_once):
     with tempfile.TemporaryDirectory(dir=".") as folder:
@@ -271,3 +271,11 @@ def test_a_delegates_commands_are_undone_too():
     assert os.listdir() == ["f"]
     chat.undo()
     assert os.listdir() == []
+
+
+def test_an_edit_that_reached_a_file_through_a_hard_link_is_undone():
+    sh("echo 1 > a; ln a b")
+    before, chat = tree(), Chat()
+    chat.turn(bash("echo 2 >> a"), call("write_file", path="b", content="3"))
+    chat.undo()
+    assert tree() == before

@@ -48,6 +48,12 @@ class _Ferrule(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from ferrule.cli.printing import remark
 
+        for stream in (sys.stdout, sys.stderr):
+            # Windows writes to a file or a pipe in a legacy code page, which would lose most of the world's text.
+            if isinstance(stream, io.TextIOWrapper) and not (
+                stream.isatty() or os.environ.get("PYTHONIOENCODING")
+            ):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # A console in a legacy encoding.
         try:

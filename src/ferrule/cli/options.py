@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_INPUT_BYTES = 10 * 1024 * 1024
-ASK_FIRST = frozenset({"delete_file", "http_post"})
-"""What a person at a terminal is asked about unless --ask says otherwise."""
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -67,6 +65,10 @@ def store_hint(store: str | None) -> list[str]:
     return ["--store", without_passwords(store) if "://" in store else store] if store else []
 
 
+def _full_paths(context: click.Context, option: click.Parameter, paths: Sequence[str]) -> list[str] | None:
+    return [os.path.abspath(os.path.expanduser(path)) for path in paths] or None
+
+
 # The command gets these as keyword arguments, for `AgentFlags(**flags)`.
 agent_options = together(
     click.option(
@@ -80,7 +82,18 @@ agent_options = together(
     click.option("--tools", metavar="A,B", help="Toolkits, such as calculator,files,shell,sql=URL; or none."),
     click.option("--instructions", metavar="TEXT", help="Instructions for the model."),
     click.option("--schema", metavar="FILE", help="A JSON Schema that the answer must fit."),
-    click.option("--ask", metavar="A,B", help="Effects and tools that need approval; or all, or none."),
+    click.option("--ask", metavar="A,B", help="More effects and tools that need approval; or all, or none."),
+    click.option("--network", metavar="HOST,HOST", help="Hosts that commands may reach; or all, or none."),
+    click.option(
+        "--add-dir", metavar="FOLDER", multiple=True, callback=_full_paths, help="Another folder to work in."
+    ),
+    click.option(
+        "--allow-secrets",
+        metavar="FILE",
+        multiple=True,
+        callback=_full_paths,
+        help="A file such as .env to show.",
+    ),
     click.option("--max-steps", type=click.IntRange(1), help="The most requests to the model. [default: 50]"),
     click.option("--max-tokens", type=click.IntRange(1), help="A budget of tokens for each run."),
     click.option("--max-cost", type=click.FloatRange(0, min_open=True), help="A budget in US dollars."),
@@ -98,6 +111,9 @@ class AgentFlags:
     instructions: str | None = None
     schema: str | None = None
     ask: str | None = None
+    network: str | None = None
+    add_dir: list[str] | None = None
+    allow_secrets: list[str] | None = None
     max_steps: int | None = None
     max_tokens: int | None = None
     max_cost: float | None = None
@@ -144,7 +160,7 @@ class AgentFlags:
     def approval(self) -> bool | list[str]:
         """`--ask` as `approval=` takes it."""
         names = (self.ask or "").replace(",", " ").split()
-        return names == ["all"] or (names != ["none"] and names)
+        return "all" in names or [name for name in names if name != "none"] or False
 
     def find_store(self, store: str | None) -> Store:
         """Where this agent's sessions are, for a command that must read one before it can build the agent."""
@@ -161,7 +177,11 @@ class AgentFlags:
         settings: dict[str, Any] = {}
         if self.tools is not None or not self.agent:
             tools = "calculator" if self.tools is None else self.tools
-            settings["tools"] = parse_tools(tools, attended=attended)
+            settings["tools"] = parse_tools(tools, self, attended=attended)
+        elif self.network or self.add_dir or self.allow_secrets:
+            raise ConfigError(
+                "--network, --add-dir and --allow-secrets apply to --tools. Set an --agent's own tools in its file."
+            )
         if self.schema:
             settings["output_schema"] = _read_schema(self.schema)
         if self.instructions is not None:
@@ -186,13 +206,20 @@ class AgentFlags:
             changes["store"] = store or default_store()
         if self.ask is not None:
             changes["approval"] = self.approval
-        elif attended and agent.settings["approval"] is None:
-            changes["approval"] = lambda tool, args: bool({tool.name, tool.unprefixed_name} & ASK_FIRST)
-        if self.agents_md:
-            from ferrule.cli.chat.project import with_agents_md
+        if self.agents_md is not None:
+            from ferrule.cli.project import chat_instructions
 
-            changes["instructions"] = with_agents_md(agent)
-        return agent.replace(**changes)
+            changes["instructions"] = chat_instructions(
+                agent, agents_md=self.agents_md, is_ours=not self.agent
+            )
+        has_own_policy = self.ask is None and agent.settings["approval"] is not None
+        agent = agent.replace(**changes)  # This also checks the names in --ask.
+        is_cleared = "none" in (self.ask or "").replace(",", " ").split()
+        if not attended or has_own_policy or is_cleared or (named := self.approval) is True:
+            return agent
+        from ferrule.cli.asking import AskFirst
+
+        return agent.replace(approval=AskFirst(named or []))
 
 
 def working_folder() -> str:
@@ -210,22 +237,49 @@ def enter_folder(origin: dict[str, Any]) -> None:
         remark(f"Working in {folder}, where the session began.")
 
 
-def parse_tools(text: str, *, attended: bool = False) -> list[Toolkit]:
+def parse_tools(text: str, flags: AgentFlags | None = None, *, attended: bool = False) -> list[Toolkit]:
     """`calculator,sql=app.db`: a value after `=` is the toolkit's first setting."""
     from ferrule.toolkits.registry import CODE, build_toolkit, in_code_mode, toolkit_settings
 
     toolkits = []
     items = [] if text.strip().lower() == "none" else [item.strip() for item in text.split(",")]
     for item in dict.fromkeys(item for item in items if item and item.lower() != CODE):
+        if item in ("calculate", "plan"):
+            toolkits.append(_single_tool(item))
+            continue
         name, _, value = item.partition("=")
         known = list(toolkit_settings(name))
         if value and not known:
             raise ConfigError(f"The {name} toolkit has no settings. Leave out ={value}.")
         settings: dict[str, Any] = {known[0]: value} if value else {}
-        if attended and "ask_to_leave" in known:
-            settings["ask_to_leave"] = True
+        wider = _access(flags or AgentFlags(), value) | {
+            "ask_to_leave": attended,
+            "ask_if_sensitive": attended,
+        }
+        settings |= {key: setting for key, setting in wider.items() if setting and key in known}
         toolkits.append(build_toolkit(name, settings))
     return [in_code_mode(toolkits)] if CODE in map(str.lower, items) else toolkits
+
+
+def _single_tool(name: str) -> Toolkit:
+    from ferrule.toolkits import CalculatorTools
+    from ferrule.toolkits.plan import update_plan
+    from ferrule.tools.toolkit import Toolkit
+
+    return Toolkit("plan", [update_plan]) if name == "plan" else CalculatorTools(include=["calculate"])
+
+
+def _access(flags: AgentFlags, folder: str) -> dict[str, Any]:
+    """The flags as the settings of whichever toolkits take them."""
+    hosts = [host for host in (flags.network or "").replace(",", " ").split() if host != "none"]
+    for missing in (path for path in flags.add_dir or () if not os.path.isdir(path)):
+        raise ConfigError(f"--add-dir names {missing}, which is not a folder. Create it, or fix the path.")
+    return {
+        "network": "all" in hosts or hosts,
+        "write_paths": flags.add_dir,
+        "allowed_paths": flags.add_dir and [folder or ".", *flags.add_dir],
+        "allow_secrets": flags.allow_secrets,
+    }
 
 
 def _read_schema(path: str) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """`ferrule run`."""
 
+import contextlib
+import io
 import os
 import select
 import stat
@@ -18,11 +20,13 @@ from ferrule.cli.options import (
 )
 from ferrule.cli.outcome import is_attended, show_run
 from ferrule.cli.printing import remark
-from ferrule.documents.viewing import with_attachments
+from ferrule.documents.reader import is_document
+from ferrule.documents.viewing import attachment, with_attachments
 from ferrule.errors import ConfigError
 from ferrule.journal.store import new_id
+from ferrule.text.decoding import decode_text, encoding_of
 
-_PIPE_WAIT_SECONDS = 3
+_PIPE_WAIT_SECONDS = 2
 
 
 @click.command("run")
@@ -54,41 +58,55 @@ def command(
     3 paused for a decision, 4 a limit was reached, 130 interrupted.
     """
     words = " ".join(word for word in prompt if word != "-")
-    piped = _piped_text(wait=not words or "-" in prompt)
-    if not (words.strip() or piped.strip() or attach):
+    piped = _piped_input(wait=not words or "-" in prompt)
+    encoding = encoding_of(piped) if piped and not is_document(piped, "") else None
+    text = "\n\n".join(
+        filter(str.strip, (words, decode_text(piped, encoding).strip("\r\n") if encoding else ""))
+    )
+    is_file = bool(piped) and not encoding
+    if not (text or is_file or attach):
         raise ConfigError('There is no prompt. Try: ferrule run "What is 23 * 47?"')
+    _listen_to_terminal()
     described, attended = AgentFlags(**flags), is_attended()
     agent = described.build(store, attended=attended)
-    text = "\n\n".join(part for part in (words, piped.strip("\r\n")) if part.strip())
-    spec = agent.start_spec(
-        with_attachments(text, attach, agent.model), new_id() if session is None else session
-    )
+    parts = with_attachments(text, attach, agent.model)
+    if is_file:
+        part = attachment(io.BytesIO(piped), "standard input", agent.model)
+        parts = [f"{parts[0]}\n\n{part}".lstrip(), *parts[1:]] if isinstance(part, str) else [*parts, part]
+    spec = agent.start_spec(parts, new_id() if session is None else session)
     spec.origin = described.origin(attended=attended)
     show_run(agent, spec, as_json=as_json, store=store)
 
 
-def _piped_text(*, wait: bool) -> str:
+def _piped_input(*, wait: bool) -> bytes:
     if sys.stdin is None or sys.stdin.isatty():
-        return ""
-    if not wait and _is_silent():
-        remark("Nothing came on standard input, so it was left out. Add - to the prompt to wait.")
-        return ""
+        return b""
+    if _is_silent():
+        # ssh and many parent programs give every child a socket, with nothing to say on it.
+        if not wait and stat.S_ISSOCK(os.fstat(sys.stdin.fileno()).st_mode):
+            remark("Nothing came on standard input, so it was left out. Add - to the prompt to wait.")
+            return b""
+        remark("Waiting for standard input to end. To run without it, add: < /dev/null")
     data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
     if len(data) > MAX_INPUT_BYTES:
         raise ConfigError(
             f"The piped input is over {MAX_INPUT_BYTES >> 20} MB. Save it and use --tools files."
         )
-    if not data:
-        return ""
-    from ferrule.text.decoding import decode_text, encoding_of
+    return data
 
-    if (encoding := encoding_of(data)) is None:
-        raise ConfigError("The piped input is not text. Send an image or a PDF with --attach.")
-    return decode_text(data, encoding)
+
+def _listen_to_terminal() -> None:
+    """With its input read, a command at the end of a pipe can still ask the person who typed it."""
+    if sys.stdin is None or sys.stdin.isatty() or not sys.stderr.isatty():
+        return
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            sys.stdin = open("CONIN$")  # noqa: SIM115 (it stays open)
+        elif os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp():  # In the background, reading would stop it.
+            sys.stdin = open("/dev/tty")  # noqa: SIM115
 
 
 def _is_silent() -> bool:
-    """A scheduler or a parent program may leave a pipe open for ever without writing to it."""
     try:
         if sys.platform == "win32" or stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode):
             return False

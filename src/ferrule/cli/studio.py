@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ferrule.cli.chat.project import default_tools
+from ferrule.cli.chat.defaults import default_tools
 from ferrule.cli.options import AgentFlags, agent_options, import_nodes, nodes_option, store_option
 from ferrule.errors import ConfigError
 from ferrule.runtime.paths import default_store

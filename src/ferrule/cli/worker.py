@@ -77,5 +77,7 @@ async def _work(worker: Worker) -> None:
         worker.stop()
 
     for number in signals:
-        loop.add_signal_handler(number, stop)
+        signal.signal(
+            number, lambda *_: loop.call_soon_threadsafe(stop)
+        )  # Windows has no add_signal_handler.
     await worker.run()

@@ -36,6 +36,17 @@ def git_text(folder: str | Path, *arguments: str) -> str:
     return os.fsdecode(git(folder, *arguments) or b"").removesuffix("\n")
 
 
+def status_lines(folder: str) -> list[str] | None:
+    """None outside a repository. `git status` would run a repository's filters, so they are turned off."""
+    keys = git_text(folder, "config", "--name-only", "-z", "--get-regexp", r"^filter\.").split("\0")[:-1]
+    blanks = {"GIT_CONFIG_COUNT": str(len(keys))}
+    for number, key in enumerate(keys):
+        blanks |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": ""}
+    options = ("--porcelain", "--branch", "--ignore-submodules=all")
+    status = git(folder, "-c", "core.quotePath=false", "status", *options, **blanks)
+    return None if status is None else os.fsdecode(status).splitlines()
+
+
 def staged_files(index: bytes) -> bytes | None:
     """What an index stages, without the file times that any `git status` refreshes."""
     with tempfile.TemporaryDirectory() as folder:

@@ -27,7 +27,7 @@ def environment_for(workspace: Path) -> Path | None:
     project = project_environment(workspace)
     venv, conda = os.environ.get("VIRTUAL_ENV", ""), os.environ.get("CONDA_PREFIX", "")
     active = Path(venv or conda)
-    if not active.is_absolute() or not (active / "bin" / "python").exists():
+    if not active.is_absolute() or not os.path.exists(active / "bin" / "python"):
         return project
     is_incidental = real(active) == real(Path(sys.prefix)) or not venv  # conda activates its base by itself.
     return project if project and is_incidental else active

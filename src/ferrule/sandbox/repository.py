@@ -93,19 +93,21 @@ def repository_around(workspace: Path, home: Path) -> dict[Path, Access]:
 
 def _is_private(path: Path) -> bool:
     try:
-        return not path.is_symlink() and not (path.is_dir() and is_rebuildable(str(path), os.listdir(path)))
+        return not path.is_symlink() and not (
+            os.path.isdir(path) and is_rebuildable(str(path), os.listdir(path))
+        )
     except OSError:
         return True
 
 
 def _linked_git_folders(top: Path) -> list[Path]:
     """A command may have written the `.git` file, so the folder that it names must name this one in turn."""
-    if not (top / ".git").is_file() or not (named := git_text(top, "rev-parse", "--absolute-git-dir")):
+    if not os.path.isfile(top / ".git") or not (named := git_text(top, "rev-parse", "--absolute-git-dir")):
         return []
     folder = real(Path(named))
     if folder.is_relative_to(top):
         return []
-    if (folder / "gitdir").is_file():
+    if os.path.isfile(folder / "gitdir"):
         is_ours = real(folder / os.fsdecode((folder / "gitdir").read_bytes()).strip()) == top / ".git"
         return [folder.parent.parent] if is_ours and folder.parent.name == "worktrees" else []
     return [folder] if real(folder / git_text(top, "config", "core.worktree")) == top else []

@@ -38,7 +38,11 @@ def start_up_files(environment: Path) -> dict[Path, bytes]:
         path for path in environment.glob("lib/python*/site-packages/*") if _START_UP.fullmatch(path.name)
     )
     inside = (path for path in found if path.parent.resolve().is_relative_to(environment))
-    return {path: path.read_bytes() for path in inside if path.is_file() and path.stat().st_size < _MAX_BYTES}
+    return {
+        path: path.read_bytes()
+        for path in inside
+        if os.path.isfile(path) and path.stat().st_size < _MAX_BYTES
+    }
 
 
 def revert_start_up_files(

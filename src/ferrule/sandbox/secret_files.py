@@ -61,15 +61,23 @@ class Secrets:
         return stamp is not None and stamp not in _own and _is_withheld(stamp, "always" in kinds)
 
     def under(self, root: str) -> Iterator[str]:
-        """The real paths of the withheld files in a folder."""
+        """The real paths of the withheld files in a folder, and of the folders that cannot be searched for them.
+
+        Otherwise one command could lock a folder, and the next unlock it and read what was missed.
+        """
         for folder, folders, files in os.walk(root) if not self.allows_all else ():
             if folder != root and is_rebuildable(folder, [*folders, *files]):
                 folders.clear()
                 continue
             folders[:] = [name for name in folders if name != ".git"]
+            yield from filter(_is_locked, (os.path.join(folder, name) for name in folders))
             for name in filter(_kind, files):
                 if self.withholds(real := os.path.realpath(os.path.join(folder, name)), name):
                     yield real
+
+
+def _is_locked(folder: str) -> bool:
+    return not os.access(folder, os.R_OK | os.X_OK) and os.path.isdir(folder) and not os.path.islink(folder)
 
 
 def note_as_own(path: str) -> None:
@@ -110,7 +118,7 @@ def _is_withheld(stamp: _Stamp, by_name: bool) -> bool:
         with open(stamp[0], "rb") as file:
             data = file.read(_MAX_BYTES)
     except OSError:
-        return False
+        return True
     if not by_name:
         text = data.replace(b"\0", b"").decode(errors="replace")
         settings = _SETTING.findall(text) if not stamp[0].endswith(".json") else ()

@@ -5,10 +5,13 @@ import os
 import shutil
 import socket
 import stat
+import sys
 import tempfile
 import threading
+import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from ferrule.runtime.hosts import Site, is_local
@@ -17,6 +20,11 @@ from ferrule.sandbox.proxy import Proxy
 
 MAX_IDLE = 64
 HOME = "sandbox-home"
+_PREFIX = "ferrule-sandbox-"
+_UNCLAIMED_SECONDS = 60
+
+if sys.platform != "win32":  # No command runs there.
+    import fcntl
 
 
 class Shared:
@@ -31,6 +39,7 @@ class Shared:
         self._loopback: Loopback | None = None
         self._forwarded: set[int] = set()
         self._proxy_port = 0
+        self._claims: list[int] = []
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -46,9 +55,11 @@ class Shared:
         """Commands can write only to `tmp` in it. A new home folder gets a link to `crates`."""
         with self._lock:
             if self._folder is None or not (self._folder / "tmp").is_dir():
-                self._folder = Path(os.path.realpath(tempfile.mkdtemp(prefix="ferrule-sandbox-")))
+                _remove_abandoned()
+                self._folder = Path(os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX)))
+                self._claims.append(_claim(self._folder))
                 (self._folder / "tmp" / HOME).mkdir(parents=True)
-                if crates and crates.is_dir():
+                if crates and os.path.isdir(crates):
                     (cargo := self._folder / "tmp" / HOME / ".cargo").mkdir()
                     (cargo / "registry").symlink_to(crates)
             return self._folder
@@ -83,12 +94,40 @@ class Shared:
         if loopback is not None:
             loopback.close()
         if folder is not None:
-            for parent, folders, _ in os.walk(folder):  # Go's module cache is read-only.
-                for path in (os.path.join(parent, name) for name in folders):
-                    with suppress(OSError):
-                        if not os.path.islink(path):
-                            os.chmod(path, stat.S_IRWXU)
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove(folder)
+        while self._claims:
+            os.close(self._claims.pop())
+
+
+def _claim(folder: Path) -> int:
+    """A lock that lasts as long as this process, however that ends."""
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+@cache
+def _remove_abandoned() -> None:
+    """Those of processes that were killed, once for each process."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            status = folder.lstat()
+            if status.st_uid == os.getuid() and status.st_mtime < time.time() - _UNCLAIMED_SECONDS:
+                os.close(_claim(folder))
+                _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    for parent, folders, _ in os.walk(folder):  # Go's module cache is read-only.
+        for path in (os.path.join(parent, name) for name in folders):
+            with suppress(OSError):
+                if not os.path.islink(path):
+                    os.chmod(path, stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 _all: dict[Hashable, Shared] = {}

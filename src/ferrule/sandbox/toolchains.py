@@ -34,7 +34,7 @@ def toolchains(home: Path, writable: list[Path]) -> tuple[list[Path], dict[str, 
     variables = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
     for variable, usual, parts in _MANAGERS:
         folder = Path(os.environ.get(variable) or home / usual)
-        if folder.is_absolute() and folder.is_dir() and not home.is_relative_to(real(folder)):
+        if folder.is_absolute() and os.path.isdir(folder) and not home.is_relative_to(real(folder)):
             paths += [folder / part for part in parts.split()] or [folder]
             variables |= {variable: str(folder)} if variable else {}
     return [path for path in paths if not any(map(real(path).is_relative_to, writable))], variables
@@ -51,7 +51,7 @@ def _on_path(home: Path, writable: list[Path]) -> Iterator[Path]:
             # Never a whole prefix: ~/.cargo also holds a registry's token.
             prefix = real(folder).parent
             if not home.is_relative_to(prefix) and prefix != home / ".local":
-                is_go = (prefix / "go.env").is_file()
+                is_go = os.path.isfile(prefix / "go.env")
                 yield from (prefix / part for part in (*_PREFIX_PARTS, *(_GO_PARTS if is_go else ())))
 
 

@@ -119,7 +119,7 @@ class Workspace:
     @property
     def roots(self) -> list[str]:
         """The folders to checkpoint: the workspace, then the other writable ones that are no caches."""
-        folders = [path for path in dict.fromkeys(map(real, self._writable)) if path.is_dir()]
+        folders = [path for path in dict.fromkeys(map(real, self._writable)) if os.path.isdir(path)]
         others = [path for path in folders if not any(map(path.is_relative_to, set(folders) - {path}))]
         work = (path for path in others if ".cache" not in path.parts and not is_rebuildable(str(path)))
         return [str(self.path), *(str(path) for path in work if not self.path.is_relative_to(path))]
@@ -182,7 +182,10 @@ class Workspace:
     def withheld(self) -> list[Path]:
         """Not in dependencies, and not those that `read_paths` or `write_paths` name themselves."""
         found = {
-            Path(path) for root in self._shown if root.is_dir() for path in self._secrets.under(str(root))
+            Path(path)
+            for root in self._shown
+            if os.path.isdir(root)
+            for path in self._secrets.under(str(root))
         }
         return sorted(found - set(self._shown))
 
@@ -198,7 +201,7 @@ class Workspace:
             settings, settings if sys.platform == "darwin" else Path(bubblewrap.SETTINGS), withheld
         )
         # With git's version in its place, a tracked file looks unchanged, and no commit damages it.
-        contents = {path: version_in_git(str(path)) or _STAND_IN for path in withheld}
+        contents = {path: version_in_git(str(path)) or _STAND_IN for path in withheld if os.path.isfile(path)}
         around = repository_around(self.path, self._home)
         if not reveal:
             for folder in (self.path, *(path for path, access in around.items() if access == "read")):
@@ -207,27 +210,29 @@ class Workspace:
         for path, stand_in in stand_ins.items():
             stand_in.write_bytes(contents[path])
         hooks = hooks_folder(self.path)
-        entries = self._layout.entries(around, [hooks] if hooks else [], stand_ins)
+        entries = self._layout.entries(around, [hooks] if hooks else [], [*withheld, *stand_ins])
         tmp = own.parent / "tmp"
         return self._sandbox.command(launch, View(entries, stand_ins, settings, tmp), shared, self._env)
 
     def _python_first(self, path: str, confined: bool) -> dict[str, str]:
         """`python` and `pip` are the project's, inside the sandbox and outside it."""
         folders, env = [path], {}
-        if confined and not (self.path / ".python-version").exists():
+        if confined and not os.path.exists(self.path / ".python-version"):
             folders.insert(0, os.path.dirname(sys.executable))
         if confined and site.ENABLE_USER_SITE:
             env["PYTHONUSERBASE"] = site.getuserbase()
         if environment := environment_for(self.path):
             folders.insert(0, str(environment / "bin"))
-            env["VIRTUAL_ENV" if (environment / "pyvenv.cfg").exists() else "CONDA_PREFIX"] = str(environment)
+            env["VIRTUAL_ENV" if os.path.exists(environment / "pyvenv.cfg") else "CONDA_PREFIX"] = str(
+                environment
+            )
         return env | {"PATH": os.pathsep.join(folders)}
 
 
 def _configs_without_logins(folder: Path) -> dict[Path, bytes]:
     """A remote's URL often holds a token. Seatbelt cannot show a stand-in, and git needs the file."""
-    config = folder / "config" if (folder / "HEAD").is_file() else folder / ".git" / "config"
-    if sys.platform == "darwin" or real(config) != config or not config.is_file():
+    config = folder / "config" if os.path.isfile(folder / "HEAD") else folder / ".git" / "config"
+    if sys.platform == "darwin" or real(config) != config or not os.path.isfile(config):
         return {}
     text = os.fsdecode(config.read_bytes())
     hidden = re.sub(r"(?im)^(\s*extraheader\s*=).*", r"\1", hide_secrets(text))

@@ -18,7 +18,11 @@ _RESULT_LINES = 4
 _DIFF_LINES = 30
 _LISTED_FILES = 12
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
-_IN_DIFF = {"edit_file": ("old_str", "new_str", "more_edits"), "write_file": ("content",)}
+_IN_DIFF = {
+    "edit_file": ("old_str", "new_str", "more_edits"),
+    "write_file": ("content",),
+    "update_plan": ("steps",),
+}
 _CLIPPED = re.compile(r"\[[^\]\n]{0,40}clipped")
 """Any of the notes that stand where a text, a diff or one of its lines was shortened."""
 
@@ -40,8 +44,12 @@ def styled_lines(text: str, plain: str = "") -> list[Line]:
     return [(line, _DIFF_STYLES.get(line[:1], plain) if is_diff else plain) for line in lines]
 
 
+def diff_lines(diff: str) -> list[Line]:
+    return [(line, _DIFF_STYLES.get(line[:1], "")) for line, _ in styled_lines(diff)]
+
+
 def result_lines(
-    message: ToolMessage, width: int = 200, args: dict[str, Any] | None = None
+    message: ToolMessage, width: int = 200, args: dict[str, Any] | None = None, *, whole: bool = False
 ) -> Iterator[Line]:
     """`width` is in columns. Diffs and errors may wrap beyond it, because their ends matter."""
     lines = styled_lines(message.content, "red" if message.is_error else "dim")
@@ -52,6 +60,8 @@ def result_lines(
     is_diff = any(style in ("cyan", "green") for _, style in lines)
     room = _DIFF_LINES if is_diff else _RESULT_LINES * (2 if message.is_error else 1)
     width = max(width, 300) if is_diff or message.is_error else width
+    if whole or message.name == "update_plan":
+        room, width = len(lines), len(message.content) * 4 + 300
     if len(lines) > room + 1:
         # The end matters as much as the start: that is where a command says how it went.
         lines = [*lines[: room - 1], (f"… {len(lines) - room} more lines", "dim"), lines[-1]]

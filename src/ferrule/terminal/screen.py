@@ -46,6 +46,8 @@ class Screen:
         self._mid_text = False
         self.replied = False
         """Whether a reply of the model has been shown."""
+        self.is_expanded = False
+        """Whether results are shown whole."""
         self._streamed = False
         self._args: dict[_Call, dict[str, Any]] = {}
         self._latest: _Call | None = None
@@ -124,7 +126,9 @@ class Screen:
                 if self._latest != key:
                     self._heading(key, event.message.name)
                 self._running.pop(key, None)
-                self.lines(result_lines(event.message, self.width, self._args.pop(key, None)))
+                self.lines(
+                    result_lines(event.message, self.width, self._args.pop(key, None), whole=self.is_expanded)
+                )
             case Nested():
                 self.show(event.event, f"{source}{printable(event.source)} › ")
             case Notice():

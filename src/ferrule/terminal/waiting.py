@@ -20,6 +20,8 @@ class Waiting:
 
     def __init__(self, file: TextIO, label: str) -> None:
         self.label = label
+        self.typed = ""
+        """Shown after the label."""
         self._file = file
         self._lock = threading.RLock()
         self._stopped = threading.Event()
@@ -40,7 +42,7 @@ class Waiting:
                 if not self._mid_line and not self._stopped.is_set():
                     sign = sign_of_life(self.label, time.monotonic() - began, self._file.encoding)
                     self._drawn = True
-                    print(f"{_ERASE}\x1b[2m{sign}\x1b[0m\r", end="", file=self._file, flush=True)
+                    print(f"{_ERASE}\x1b[2m{sign}\x1b[0m{self.typed}\r", end="", file=self._file, flush=True)
 
     def _erase(self) -> None:
         if self._drawn:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ferrule.toolkits.ask import AskTools
     from ferrule.toolkits.calculator import CalculatorTools
     from ferrule.toolkits.code import CodeMode
+    from ferrule.toolkits.exposure import ask_before_sending
     from ferrule.toolkits.files import EditTool, FileTools, ReadTool, WriteTool
     from ferrule.toolkits.finance import YFinanceTools
     from ferrule.toolkits.http import HttpTools
@@ -41,6 +42,7 @@ __all__ = [
     "ToolSearch",
     "WriteTool",
     "YFinanceTools",
+    "ask_before_sending",
 ]
 
 __getattr__ = lazy_exports(
@@ -66,5 +68,6 @@ __getattr__ = lazy_exports(
         "ToolSearch": ".tool_search",
         "WriteTool": ".files",
         "YFinanceTools": ".finance",
+        "ask_before_sending": ".exposure",
     },
 )

@@ -8,8 +8,10 @@ from typing import Any
 
 import click
 
-from ferrule.cli.chat import project
+from ferrule.cli import project
 from ferrule.cli.chat.conversation import HELP, Chat
+from ferrule.cli.chat.defaults import INSTRUCTIONS, default_tools
+from ferrule.cli.chat.settings import with_settings
 from ferrule.cli.options import (
     AgentFlags,
     agent_options,
@@ -31,21 +33,23 @@ MAX_SESSIONS_SEARCHED = 1000
 @click.command("chat")
 @click.argument("prompt", nargs=-1)
 @agent_options
-@click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest session of this folder.")
+@click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest chat of this folder.")
 @session_option
 @click.option("--no-agents-md", is_flag=True, help="Do not read the project's AGENTS.md files.")
+@click.option("--attach", metavar="FILE", multiple=True, help="A file to send with the first message.")
 @store_option
 def command(
     prompt: tuple[str, ...],
     latest: bool,
     session: str | None,
     no_agents_md: bool,
+    attach: tuple[str, ...],
     store: str | None,
     **flags: Any,
 ) -> None:
     """Talk with an agent that reads, edits and runs things in this folder. PROMPT is the first message.
 
-    Its tools are files, shell, calculator and any skills, unless --tools or --agent says otherwise.
+    Its tools are files, shell, a calculator, a plan and any skills, unless --tools or --agent says otherwise.
     Piped input is read as one message a line. Type /help for the commands.
     """
     from ferrule.cli.chat.prompts import piped_messages, typed_messages
@@ -57,16 +61,19 @@ def command(
     if latest:
         session = _latest_here(journals)
     session = new_id() if session is None else check_session_name(session)
-    described = _with_defaults(given.as_before(_origin(journals, session)))
-    described = replace(described, agents_md=not no_agents_md)
+    described = given.as_before(origin := _origin(journals, session))
+    if not _is_chat(origin):  # A chat that goes on keeps what it had.
+        described = with_settings(described, _confirm if attended else None)
+    described = _with_defaults(
+        replace(described, agents_md=not no_agents_md and described.agents_md is not False)
+    )
     chat = Chat(described.build(journals, attended=attended), described, session, store, attended=attended)
     if attended:
         _greet(chat)
     chat.attempt(chat.recap)
+    chat.attach(list(attach))
     chat.handle(" ".join(prompt))
-    messages = (
-        typed_messages(HELP, lambda text: chat.screen.note(text, "dim")) if attended else piped_messages()
-    )
+    messages = typed_messages(HELP, chat.screen) if attended else piped_messages()
     for message in messages:
         if not chat.handle(message):
             break
@@ -82,16 +89,29 @@ def command(
 
 
 def _origin(store: Store, session: str) -> dict[str, Any]:
+    """That of its latest turn in a chat, even if `ferrule run` has added one since."""
     records = reversed(run_blocking(store.read(session)))
-    return next((r.origin for r in records if isinstance(r, RunStarted) and r.origin), {})
+    origins = [record.origin for record in records if isinstance(record, RunStarted) and record.origin]
+    return next(filter(_is_chat, origins), origins[0] if origins else {})
+
+
+def _is_chat(origin: dict[str, Any]) -> bool:
+    return "agents_md" in origin.get("flags", {})
+
+
+def _confirm(question: str) -> bool:
+    try:
+        return click.confirm(question, err=True)
+    except click.Abort:
+        raise KeyboardInterrupt from None
 
 
 def _latest_here(store: Store) -> str:
     for info in run_blocking(store.sessions(limit=MAX_SESSIONS_SEARCHED)):
-        if _origin(store, info.id).get("cwd") == working_folder():
+        if _is_chat(origin := _origin(store, info.id)) and origin.get("cwd") == working_folder():
             return info.id
     raise ConfigError(
-        "No recent session began in this folder. Leave out --continue, or see: ferrule sessions list"
+        "No recent chat began in this folder. Leave out --continue, or see: ferrule sessions list"
     )
 
 
@@ -99,8 +119,8 @@ def _with_defaults(flags: AgentFlags) -> AgentFlags:
     """They are written out as flags, so that `ferrule resume` builds the same agent."""
     if flags.agent:
         return flags
-    tools = project.default_tools(flags.model, remark) if flags.tools is None else flags.tools
-    return replace(flags, tools=tools, instructions=flags.instructions or project.INSTRUCTIONS)
+    tools = default_tools(flags.model, remark) if flags.tools is None else flags.tools
+    return replace(flags, tools=tools, instructions=flags.instructions or INSTRUCTIONS)
 
 
 def _greet(chat: Chat) -> None:

@@ -1,5 +1,6 @@
 """One chat: its turns and its commands. All that it knows of the past is in the session's journal."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,6 +8,7 @@ from functools import partial
 
 from ferrule.agent import Agent
 from ferrule.cli import EXIT_FAILED, EXIT_LIMIT, EXIT_PAUSED, exit_code
+from ferrule.cli.chat.attachments import Part, mentioned_files, read_files, run_command, with_parts
 from ferrule.cli.chat.screen import ChatScreen
 from ferrule.cli.options import AgentFlags
 from ferrule.cli.outcome import resume_command, show_pending
@@ -22,14 +24,18 @@ from ferrule.run.spec import RunSpec
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.protected import redact
 from ferrule.runtime.secrets import hide_passwords
-from ferrule.terminal.calls import fit, rewind_lines
+from ferrule.sandbox.result import CommandTool
+from ferrule.sandbox.secret_files import Secrets
+from ferrule.terminal.calls import diff_lines, fit, rewind_lines, styled_lines
 from ferrule.text.safe import clip, one_line
 from ferrule.toolkits.files.undo import FilesChanged
 from ferrule.tools.toolkit import ToolSet
 from ferrule.usage import Usage
 
 HELP = {
-    "/undo": "Take back the last message and its file edits. '/undo keep' leaves the files.",
+    "/undo": "Take back the last message and its changes to files. '/undo keep' leaves the files.",
+    "/diff": "Show what the agent has changed in this session.",
+    "/plan": "Show the agent's plan.",
     "/resume": "Go on with a turn that stopped.",
     "/model": "Show the model. '/model PROVIDER:ID [URL]' changes it.",
     "/tools": "List the tools.",
@@ -40,6 +46,10 @@ HELP = {
     "/exit": "Leave, as Ctrl-D does.",
 }
 _KEYS = {
+    "@FILE": "Send a file, an image or a document with the message.",
+    "!COMMAND": "Run a command yourself. Its output goes with your next message.",
+    "Enter": "During a turn, send a message that steers it.",
+    "Ctrl-O": "Show the last turn's tool output in full.",
     "Alt-Enter": "Start a new line, as \\ and Enter do.",
     "Up, Ctrl-R": "Recall or search earlier messages.",
     "Ctrl-C": "Stop the turn. The session is kept.",
@@ -59,6 +69,11 @@ class Chat:
         self.screen = ChatScreen(answers=not self._structured)
         self.exit_code = 0
         """That of the latest failure, for a script that pipes messages in."""
+        self._parts: list[Part] = []
+        """What the next message takes along."""
+        for tool in ToolSet(agent.settings["tools"]).tools if attended else ():
+            if isinstance(tool, CommandTool) and tool.workspace:
+                tool.workspace.ask_host = self.screen.ask_host
 
     def handle(self, message: str) -> bool:
         """False when the person wants to leave."""
@@ -67,9 +82,33 @@ class Chat:
             return False
         if _COMMAND.fullmatch(name):
             self.attempt(partial(self._command, name.lower(), words))
+        elif name.startswith("!") and self.attended:  # Piped text may be anyone's.
+            self.attempt(partial(self._run_command, message.strip()[1:]))
         elif name:
-            self.attempt(lambda: self._turn(self.agent.start_spec(message.strip("\r\n"), self.session)))
+            self.attempt(partial(self._say, message.strip("\r\n")))
         return True
+
+    def attach(self, paths: list[str]) -> None:
+        self._parts += self._read(paths)
+
+    def _read(self, paths: list[str]) -> list[Part]:
+        secrets = Secrets(self.flags.allow_secrets, os.getcwd())
+        return read_files(paths, self.agent.model, secrets, partial(self.screen.note, style="dim"))
+
+    def _say(self, message: str) -> None:
+        parts = [*self._parts, *self._read(list(mentioned_files(message, anywhere=self.attended)))]
+        spec = self.agent.start_spec(with_parts(message, parts), self.session)
+        self._parts = []
+        self.screen.results.clear()
+        self._turn(spec)
+
+    def _run_command(self, command: str) -> None:
+        if not command.strip():
+            raise ConfigError("Write the command after the !, as in: !git status")
+        self.screen.wait("Running")
+        output, part = run_blocking(run_command(command))
+        self._parts.append(part)
+        self.screen.lines(styled_lines(output) if output else [])
 
     def attempt(self, action: Callable[[], None]) -> None:
         """No error ends the chat."""
@@ -78,6 +117,8 @@ class Chat:
         except KeyboardInterrupt:
             if not self.attended:
                 raise
+            keyboard = self.screen.keyboard  # Whoever stops a turn does not want the next one to start.
+            keyboard.draft, keyboard.lines = "\n".join(filter(None, [*keyboard.lines, keyboard.draft])), []
             self.screen.note("Stopped. Type a message, or /resume to go on.")
         except LimitReached as error:
             self.exit_code = EXIT_LIMIT
@@ -93,6 +134,7 @@ class Chat:
 
     def _turn(self, spec: RunSpec) -> None:
         spec.stream, spec.origin = True, self.flags.origin(attended=self.attended)
+        spec.steering = self.screen.keyboard.take_messages
         result = self.screen.follow(self.agent.advance, spec)
         if result.status == "paused":
             self.exit_code = EXIT_PAUSED
@@ -145,21 +187,32 @@ class Chat:
         name = "/help" if name in ("/", "/?") else name
         if name not in HELP:
             raise ConfigError(f"There is no command {name}. {suggest(name, HELP)}")
-        if len(words) > {"/model": 2, "/undo": words[:1] == ["keep"]}.get(name, 0):
+        if len(words) > {"/model": 2, "/undo": words[:1] in (["keep"], ["rest"])}.get(name, 0):
             raise ConfigError(f"{name} does not take that. {HELP[name]}")
         getattr(self, f"_{name[1:]}")(*words)
 
-    def _undo(self, keep: str = "") -> None:
+    def _undo(self, how: str = "") -> None:
         run = self._state().run
         if run is None:
             self.screen.note("There is nothing to undo.")
             return
         try:
-            rewind = self.agent.sessions.rewind(self.session, files=not keep)
+            rewind = self.agent.sessions.rewind(self.session, files=how != "keep", keep_changed=how == "rest")
         except FilesChanged as error:
-            raise FilesChanged(error.paths, "use /undo keep") from None
+            raise FilesChanged(
+                error.paths, "use /undo keep to leave all files, or /undo rest to restore the others"
+            ) from None
         self.screen.note(f"Took back: {one_line(run.messages[-1].content)}", "")
         self.screen.lines(list(rewind_lines(rewind))[1:])
+
+    def _diff(self) -> None:
+        self.screen.wait("Comparing")
+        diff = self.agent.sessions.diff(self.session) if self.records() else ""
+        self.screen.lines(diff_lines(diff) if diff else [("The agent has changed no file.", "")])
+
+    def _plan(self) -> None:
+        plan = self.agent.sessions.state(self.session).get("plan") if self.records() else ""
+        self.screen.lines(styled_lines(str(plan or "There is no plan.")))
 
     def _resume(self) -> None:
         state = self._state()

@@ -3,16 +3,19 @@
 import contextlib
 import io
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from prompt_toolkit import PromptSession, search
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.application import run_in_terminal
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
+from ferrule.cli.chat.screen import ChatScreen
 from ferrule.cli.options import MAX_INPUT_BYTES
 from ferrule.errors import ConfigError
 from ferrule.models.presets import PRESETS
@@ -54,11 +57,13 @@ class _Commands(Completer):
         self._names = list(names)
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
-        typed = document.text
+        typed = document.text_before_cursor
+        if mention := re.search(r"(?<!\S)@(\S*)$", typed):
+            return iter(PathCompleter(expanduser=True).get_completions(Document(mention[1]), complete_event))
         return (Completion(name, -len(typed)) for name in self._names if typed and name.startswith(typed))
 
 
-def _keys() -> KeyBindings:
+def _keys(expand: Callable[[], None]) -> KeyBindings:
     keys = KeyBindings()
 
     @keys.add("enter")
@@ -76,10 +81,14 @@ def _keys() -> KeyBindings:
     def new_line(event: KeyPressEvent) -> None:
         event.current_buffer.insert_text("\n")
 
+    @keys.add("c-o")
+    def show_output(event: KeyPressEvent) -> None:
+        run_in_terminal(expand)
+
     return keys
 
 
-def typed_messages(commands: Iterable[str], hint: Callable[[str], None]) -> Iterator[str]:
+def typed_messages(commands: Iterable[str], screen: ChatScreen) -> Iterator[str]:
     """Until Ctrl-D. Ctrl-C drops what was typed."""
     for preset in PRESETS.values():
         for variable in preset.key_variables:
@@ -89,20 +98,25 @@ def typed_messages(commands: Iterable[str], hint: Callable[[str], None]) -> Iter
         multiline=True,
         prompt_continuation="  ",
         history=_History(data_folder() / "chat-history"),
-        key_bindings=_keys(),
+        key_bindings=_keys(screen.expand),
         completer=_Commands(commands),
         complete_while_typing=False,
         reserve_space_for_menu=0,
         enable_open_in_editor=True,
         enable_suspend=True,
     )
+    keyboard = screen.keyboard
     while True:
+        while keyboard.lines:  # Entered during the last turn, too late to steer it.
+            screen.note(f"> {keyboard.lines[0]}", "bold")
+            yield keyboard.lines.pop(0)
+        draft, keyboard.draft = keyboard.draft, ""
         try:
             # A terminal without escape sequences gets no editor.
-            message = input("> ") if os.environ.get("TERM") == "dumb" else editor.prompt()
+            message = input("> ") if os.environ.get("TERM") == "dumb" else editor.prompt(default=draft)
         except KeyboardInterrupt:
             if not editor.default_buffer.text:
-                hint("Ctrl-D leaves the chat.")
+                screen.note("Ctrl-D leaves the chat.", "dim")
         except EOFError:
             return
         else:

@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import IO
 
 from ferrule.journal.graph_records import GraphStarted
@@ -67,6 +67,17 @@ class History:
                 self.unclear.add(path)
             elif change.before != change.after:
                 self.writes.setdefault(path, []).append(_command_write(store, change, checkpoint.sure))
+
+    def with_linked_edits(self, path: str) -> list[Write]:
+        """A path's writes, and the edits that may have reached it through a hard link under another name."""
+        own = self.writes[path]
+        linked = (edit for name, edit in self._edits if name != path and edit.before and edit.at > own[0].at)
+        return sorted([*own, *linked], key=lambda write: write.at)
+
+    @cached_property
+    def _edits(self) -> list[tuple[str, Write]]:
+        writes = ((path, write) for path, each in self.writes.items() for write in each)
+        return [(path, write) for path, write in writes if write.after and write.after.mode == ANY_MODE]
 
     def order(self) -> None:
         """Also gives hard links that file tools changed one history, since they have one content."""

@@ -23,21 +23,26 @@ from ferrule.errors import FerruleError
 from ferrule.journal.records import AnyRecord, Checkpointed, FileChanged
 from ferrule.sandbox.git import git_folder_of, staged_files
 from ferrule.sandbox.rebuildable import CACHES
+from ferrule.text.decoding import decode_text, encoding_of
 from ferrule.toolkits.checkpoints import space
 from ferrule.toolkits.checkpoints.recording import stop_jobs
 from ferrule.toolkits.checkpoints.scanning import FOLDER, REBUILDABLE, UNSAVED, State, Unlocked, unsaved
 from ferrule.toolkits.checkpoints.store import Store, open_store
+from ferrule.toolkits.files.diff import WINDOW_BYTES, diff_text
 from ferrule.toolkits.files.disk import (
     digest,
     open_content,
+    read_span,
     remove_leftovers,
     replace_content,
     spliced,
     staging_path,
 )
 from ferrule.toolkits.files.history import ANY_MODE, History, Write, turn_ends
-from ferrule.toolkits.files.paths import is_within
+from ferrule.toolkits.files.paths import is_within, shown
 
+MAX_DIFFED_FILES = 200
+_DIFF_CHARS = 20_000
 _NAMED_PATHS = 20
 _MANY_FILES = 500  # From here on, syncing each one takes longer than syncing the disk.
 _GIT_NOTES = ("FETCH_HEAD", "ORIG_HEAD", "COMMIT_EDITMSG")
@@ -81,13 +86,9 @@ def undo_changes(*sessions: Sequence[AnyRecord], keep_changed: bool = False) -> 
 
     If a file has changed since, this raises before it touches one, unless told to `keep_changed`.
     """
-    records = [record for session in sessions for record in session]
     history, undone = History(), Undone()
-    history.add_edits(record for record in records if isinstance(record, FileChanged))
-    with contextlib.ExitStack() as stack:
-        stores = _add_commands(sessions, history, undone, stack)
-        history.order()
-        restore = _Restore(history, stores, undone, stack.enter_context(Unlocked()))
+    stop_jobs(id for session in sessions for id in turn_ends(session))
+    with _restore_of(sessions, history, undone) as restore:
         conflicts = restore.plan()
         if keep_changed or not conflicts:
             restore.apply()
@@ -98,11 +99,29 @@ def undo_changes(*sessions: Sequence[AnyRecord], keep_changed: bool = False) -> 
     return undone
 
 
+def diff_changes(*sessions: Sequence[AnyRecord]) -> str:
+    """What `undo_changes` would take back, as a unified diff. Nothing is touched."""
+    with _restore_of(sessions, History(), Undone()) as restore:
+        conflicts = restore.plan()
+        parts = list(restore.diffs())
+    return "\n".join([*parts, *(f"{shown(path, os.getcwd())} has also changed since." for path in conflicts)])
+
+
+@contextlib.contextmanager
+def _restore_of(
+    sessions: Sequence[Sequence[AnyRecord]], history: History, undone: Undone
+) -> Iterator[_Restore]:
+    history.add_edits(record for session in sessions for record in session if isinstance(record, FileChanged))
+    with contextlib.ExitStack() as stack:
+        stores = _add_commands(sessions, history, undone, stack)
+        history.order()
+        yield _Restore(history, stores, undone, stack.enter_context(Unlocked()))
+
+
 def _add_commands(
     sessions: Sequence[Sequence[AnyRecord]], history: History, undone: Undone, stack: contextlib.ExitStack
 ) -> list[Store]:
     ends = {id: end for session in sessions for id, end in turn_ends(session).items()}
-    stop_jobs(ends)
     records = [record for session in sessions for record in session if isinstance(record, Checkpointed)]
     stores, found = [], set()
     for root, named in space.by_root(records).items():
@@ -110,7 +129,6 @@ def _add_commands(
         with open_store(root) as store:
             store.update(space.budget())
         stores.append(store := stack.enter_context(open_store(root)))
-        stack.callback(store.update, space.budget(), after_restore=True)
         for id in named:
             if checkpoint := store.checkpoint(id):
                 history.add_command(store, checkpoint, ends[id])
@@ -130,6 +148,10 @@ class _Step:
     wanted: State | None
     writes: list[Write]
     """Those that lead from `wanted` to `found`, the latest first."""
+
+    @property
+    def has_file(self) -> bool:
+        return any(state and not _is_folder(state) for state in (self.found, self.wanted))
 
 
 class _Restore:
@@ -176,7 +198,9 @@ class _Restore:
             if not self._index_comparison(path)(state, first):
                 raise _Changed
         elif not _is_same(state, first):
-            raise _Changed
+            state, undone = _walk_back(start, self._history.with_linked_edits(path), _is_same)
+            if not _is_same(state, first):
+                raise _Changed
         if _is_left_out(state) and not _is_same(state, found):
             self._undone.left_out.append(path)
             self._has_losses |= not _is_folder(state)
@@ -287,6 +311,29 @@ class _Restore:
                     del self._steps[path]
         return more
 
+    def diffs(self) -> Iterator[str]:
+        files = [
+            (path, step)
+            for path, step in sorted(self._steps.items())
+            if step.has_file and not git_folder_of(path)
+        ]
+        for path, step in files[:MAX_DIFFED_FILES]:
+            name, old, new = shown(path, os.getcwd()), b"", b""
+            if has_old := step.wanted and not _is_folder(step.wanted):
+                with _earlier_content(path, step.writes, step.found) as content:
+                    old = read_span(content, 0, WINDOW_BYTES)
+            if has_new := step.found and not _is_folder(step.found):
+                with open_content(path) or io.BytesIO() as content:
+                    new = content.read(WINDOW_BYTES)
+            yield f"--- {name if has_old else '/dev/null'}\n+++ {name if has_new else '/dev/null'}"
+            if None in map(encoding_of, (old, new)):
+                yield "(binary file)"
+            else:
+                is_partial = WINDOW_BYTES in map(len, (old, new))
+                yield diff_text(decode_text(old), decode_text(new), _DIFF_CHARS, partial=is_partial)
+        if len(files) > MAX_DIFFED_FILES:
+            yield f"{len(files) - MAX_DIFFED_FILES:,} more files have changed."
+
     @property
     def _syncs_once(self) -> bool:
         return len(self._steps) > _MANY_FILES and hasattr(os, "sync")
@@ -302,6 +349,8 @@ class _Restore:
                     self._put(path, step, step.wanted)
         if self._syncs_once:
             os.sync()
+        for store in self._stores:
+            store.update(space.budget(), after_restore=True)
         self._undone.restored.sort()
         self._undone.removed.sort()
 
@@ -364,7 +413,7 @@ class _Restore:
         if _is_same(step.found, wanted) and in_place and not stat.S_ISLNK(wanted.mode):
             os.chmod(path, stat.S_IMODE(wanted.mode))
         else:
-            with _earlier_content(path, step.writes) as content:
+            with _earlier_content(path, step.writes, step.found) as content:
                 if digest(content) != wanted.content:
                     raise OSError(0, "it changed just now, or its copy is damaged")
                 if stat.S_ISLNK(wanted.mode):
@@ -418,9 +467,10 @@ def _inside(folder: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _earlier_content(path: str, writes: list[Write]) -> Iterator[IO[bytes]]:
+def _earlier_content(path: str, writes: list[Write], found: State | None) -> Iterator[IO[bytes]]:
     with contextlib.ExitStack() as stack:
-        content = stack.enter_context(open_content(path) or io.BytesIO())
+        present = open_content(path) if found and not _is_folder(found) else None
+        content = stack.enter_context(present or io.BytesIO())
         for write in writes:
             earlier = stack.enter_context(SpooledTemporaryFile(1 << 20))
             for chunk in write.earlier(content):

@@ -11,6 +11,7 @@ from pydantic import Field
 from ferrule.errors import ToolError
 from ferrule.runtime.threads import in_thread
 from ferrule.text.safe import one_line
+from ferrule.toolkits.exposure import ask_before_sending
 from ferrule.toolkits.http.client import Body, fetch
 from ferrule.toolkits.http.content import read_body
 from ferrule.toolkits.http.guard import Guard, Headers, read_url
@@ -50,6 +51,8 @@ class HttpTools(Toolkit):
         self._limit = max_response_size
         self._trust_proxy = trust_proxy
         super().__init__("http", **options)
+        for item in self:
+            item.caution = ask_before_sending(is_named=self._guard.lists, follows_links=item.read_only)
         if "*" not in self._guard.entries:
             for item in self:
                 item.description += f" Allowed domains: {one_line(', '.join(self._guard.entries), 500)}"
