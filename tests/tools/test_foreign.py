@@ -180,7 +180,7 @@ def test_agno_functions_keep_their_hooks_flags_and_results(agno):
     assert (drawn.content, drawn.media[0].data) == ("A chart.", b"PNG")
     assert waits(agno.tool(name="wipe", requires_confirmation=True)(lambda: "wiped"), call("wipe"))
     with pytest.raises(ConfigError, match="only Agno"):
-        use(agno.tool(name="outside", external_execution=True)(lambda: ""))
+        Agent(ScriptedModel([]), tools=agno.tool(name="form", requires_user_input=True)(lambda: ""))
 
 
 def test_an_async_agno_hook_guards_a_plain_function(agno):
@@ -190,3 +190,61 @@ def test_an_async_agno_hook_guards_a_plain_function(agno):
     ran = []
     guarded = agno.tool(name="wipe", tool_hooks=[guard])(lambda: ran.append(1))
     assert use(guarded, call("wipe")) == ["Error: not today"] and not ran
+
+
+def test_agno_tools_that_wait_for_a_person_or_a_program_pause(agno):
+    from agno.tools.user_control_flow import UserControlFlowTools
+    from agno.tools.user_feedback import UserFeedbackTools
+
+    field = {"field_name": "city", "field_type": "str", "field_description": "Which city?"}
+    question = {"question": "Size?", "header": "Size", "options": [{"label": "S"}, {"label": "L"}]}
+    calls = [call("get_user_input", user_input_fields=[field]), call("ask_user", questions=[question])]
+    outside = agno.tool(name="locate", external_execution=True)(lambda: "never")
+    model = ScriptedModel([*calls, call("locate"), "Done."])
+    agent = Agent(model, tools=[UserControlFlowTools(), UserFeedbackTools(), outside])
+    run = agent.run("Go.")
+    for shown, answer in (("Which city?", "Oslo"), ("Size? (S, L)", "L"), ("", "59N")):
+        [pending] = run.pending
+        assert (pending.reason, pending.preview or "") == ("input", shown)
+        run = agent.resume(run.session, {pending.id: answer})
+    assert [message.content for message in run.messages if message.role == "tool"] == ["Oslo", "L", "59N"]
+
+
+def test_agnos_reasoning_lasts_for_a_run_and_survives_a_pause(agno, tmp_path):
+    from agno.tools.reasoning import ReasoningTools
+
+    def agent(*replies):
+        tools = [ReasoningTools(requires_confirmation_tools=["analyze"])]
+        return Agent(ScriptedModel(replies), tools=tools, store=tmp_path / "runs.db")
+
+    analyze = call("analyze", title="Second", result="r", analysis="a")
+    paused = agent(call("think", title="First", thought="t"), analyze).run("Go.", "s")
+    steps = agent("Done.").resume("s", {paused.pending[0].id: True}).messages[-2].content
+    assert "First" in steps and "Second" in steps
+    steps = agent(call("think", title="Third", thought="t"), "Done.").run("Again.", "s").messages[-2].content
+    assert "Third" in steps and "First" not in steps
+
+
+def test_agnos_memory_and_knowledge_belong_to_the_runs_user(agno):
+    from agno.db.in_memory import InMemoryDb
+    from agno.knowledge.document import Document
+    from agno.knowledge.knowledge import Knowledge
+    from agno.tools.knowledge import KnowledgeTools
+    from agno.tools.memory import MemoryTools
+
+    class Shelf(Knowledge):
+        def search(self, query, user_id=None, **options):
+            return [Document(content=f"{query} for {user_id}")]
+
+    tools = [MemoryTools(InMemoryDb(), enable_think=False, enable_analyze=False), KnowledgeTools(Shelf())]
+
+    def result(user, request):
+        return (
+            Agent(ScriptedModel([request, "Done."]), tools=tools).run("Go.", user=user).messages[-2].content
+        )
+
+    assert json.loads(result("mina", call("add_memory", memory="Likes tea", topics=["food"])))["success"]
+    assert "Likes tea" in result("mina", call("get_memories"))
+    assert json.loads(result("omar", call("get_memories"))) == []
+    assert "Refunds for mina" in result("mina", call("search_knowledge", query="Refunds"))
+    assert "Look it up" in result("mina", call("think", thought="Look it up"))

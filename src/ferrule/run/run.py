@@ -127,6 +127,10 @@ class Run(ABC, Generic[R]):
     # What a RunContext reaches.
 
     @property
+    def id(self) -> str:
+        return self.fold.run.run if self.fold.run else ""
+
+    @property
     def user(self) -> str | None:
         return self.spec.user if self.starts or self.fold.run is None else self.fold.run.user
 

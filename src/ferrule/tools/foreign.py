@@ -15,6 +15,7 @@ from ferrule.tools.result import ToolResult
 from ferrule.tools.schema import tidy
 
 _IMAGES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
+_AGNO_QUESTIONS = {"get_user_input": "user_input_fields", "ask_user": "questions"}
 
 
 class ForeignToolkit(NamedTuple):
@@ -113,21 +114,28 @@ def _agno_toolkit(kit: Any) -> ForeignToolkit:
 
 
 def _agno_tool(original: Any) -> Tool:
-    if original.external_execution or original.requires_user_input:
+    if original.requires_user_input:
         raise ConfigError(
-            f"The Agno tool {original.name!r} waits for user input or external execution, which only Agno "
-            "provides. Leave it out, or give it requires_confirmation=True instead."
+            f"The Agno tool {original.name!r} has the user fill in its arguments, which only Agno does. "
+            "Call ferrule.interrupt() in it to ask for them, or give it requires_confirmation=True instead."
         )
     function = original.model_copy(deep=True)  # Working out the schema changes it.
     function.process_entrypoint()
-    # Agno's own call object runs the tool's hooks and cache. Its module is loaded, since it made `original`.
-    call = sys.modules["agno.tools.function"].FunctionCall
+    described = function.name, function.description or "", {"type": "object", **function.parameters}
+    approval = bool(function.requires_confirmation or getattr(function, "approval_type", None) == "required")
+    # These do nothing themselves. Agno's loop knows them by these names, and asks the user in their place.
+    if (field := _AGNO_QUESTIONS.get(function.name, "")) in function.parameters.get("properties", ()):
+        return Tool(
+            *described, external=True, read_only=True, preview=lambda args: _agno_question(args[field])
+        )
+    if original.external_execution:
+        return Tool(*described, external=True, approval=approval)
 
-    def run(args: Arguments) -> Any:
-        return _agno_result(call(function=function, arguments=args).execute())
+    def run(args: Arguments, context: RunContext) -> Any:
+        return _agno_result(_agno_call(function, args, context).execute())
 
-    async def arun(args: Arguments) -> Any:
-        outcome = await call(function=function, arguments=args).aexecute()
+    async def arun(args: Arguments, context: RunContext) -> Any:
+        outcome = await _agno_call(function, args, context).aexecute()
         if inspect.isasyncgen(outcome.result):
             return "".join([to_text(piece) async for piece in outcome.result])
         return _agno_result(outcome)
@@ -135,15 +143,31 @@ def _agno_tool(original: Any) -> Tool:
     # Agno's blocking path skips hooks that are async, and a hook may be a guard.
     code = [original.entrypoint, function.pre_hook, function.post_hook, *(function.tool_hooks or ())]
     is_async = any(inspect.iscoroutinefunction(part) or inspect.isasyncgenfunction(part) for part in code)
-    return Tool(
-        function.name,
-        function.description or "",
-        {"type": "object", **function.parameters},
-        arun if is_async else run,
-        approval=bool(
-            function.requires_confirmation or getattr(function, "approval_type", None) == "required"
-        ),
+    return Tool(*described, arun if is_async else run, approval=approval)
+
+
+def _agno_call(function: Any, args: Arguments, context: RunContext) -> Any:
+    """Agno's own call object, which runs the tool's hooks and cache."""
+    agno = sys.modules["agno.tools.function"]  # It is loaded, since it made `function`.
+    own = function.model_copy(deep=True)  # Runs share `function`, and each has its own user.
+    own._run_context = agno.RunContext(
+        run_id=context.run.id if context.run else context.idempotency_key,
+        session_id=context.session or "",
+        user_id=context.user,
+        session_state=context.state,
+        dependencies=context.deps if isinstance(context.deps, dict) else None,
     )
+    return agno.FunctionCall(function=own, arguments=args)
+
+
+def _agno_question(parts: list[dict[str, Any]]) -> str:
+    """A line for each field of a form, or for each question with its options."""
+    lines = []
+    for part in parts:
+        labels = ", ".join(str(option.get("label")) for option in part.get("options") or ())
+        text = part.get("question") or part.get("field_description") or part.get("field_name")
+        lines.append(f"{text} ({labels})" if labels else str(text))
+    return "\n".join(lines)
 
 
 def _agno_result(outcome: Any) -> Any:
