@@ -11,6 +11,7 @@ import logo from "./logo.svg";
 import { Sessions } from "./sessions/Sessions";
 import { Banner } from "./ui/Banner";
 import { DialogHost } from "./ui/dialogs";
+import { baseName } from "./ui/format";
 import { IconButton } from "./ui/IconButton";
 import { ThemeButton } from "./ui/ThemeButton";
 import { ToastHost } from "./ui/toast";
@@ -53,7 +54,7 @@ export function App() {
           </button>
         </nav>
         <span className="folder muted clipped" title={folder}>
-          {folder.split(/[\\/]/).at(-1)}
+          {baseName(folder)}
         </span>
         <IconButton icon={Keyboard} label="Keyboard shortcuts" onClick={showShortcuts} />
         <ThemeButton />

@@ -208,7 +208,7 @@ def test_a_command_line_run_resumes_only_in_its_own_folder_with_its_own_agent(st
     for waiting in ask(studio, "GET", "/v1/approvals").json:
         body = {"decisions": {waiting["id"]: True}}
         replies[waiting["session"]] = ask(
-            studio, "POST", f"/studio/sessions/{waiting['session']}/resume", body
+            studio, "POST", f"/studio/resume?session={waiting['session']}", body
         ).json
     assert replies["here"]["content"] == "Done."
     assert "read_file" in str(provider.requests[-1]) and "calculate" not in str(provider.requests[-1])

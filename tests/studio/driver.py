@@ -1,5 +1,7 @@
 """Working the studio's page as a person would."""
 
+from contextlib import contextmanager
+
 from playwright.sync_api import expect
 
 
@@ -33,6 +35,39 @@ class Driver:
     @property
     def toast(self):
         return self.page.locator(".toast")
+
+    @property
+    def calls(self):
+        return self.chat.locator(".call")
+
+    @property
+    def listed(self):
+        return self.page.get_by_role("navigation", name="Sessions").locator("button[aria-current]")
+
+    def expand(self, title):
+        """Open the timeline's first step with this title."""
+        step = self.timeline.get_by_role("listitem", name=title, exact=True).first
+        step.get_by_role("button").first.click()
+        return step
+
+    def rename(self, id, name):
+        self.button(f"Rename {id}").click()
+        self.dialog.get_by_role("textbox").fill(name)
+        self.button("Rename", self.dialog).click()
+
+    @contextmanager
+    def holding(self, address):
+        """The page's next request to this address waits until the block ends. `wait` waits for that request."""
+        held = []
+
+        def wait():
+            while not held:
+                self.page.wait_for_timeout(20)
+
+        self.page.route(address, lambda route: held.append(route), times=1)
+        yield wait
+        wait()
+        held[0].continue_()
 
     def node(self, id):
         return self.page.locator(f'.react-flow__node[data-id="{id}"]')

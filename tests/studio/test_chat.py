@@ -113,8 +113,6 @@ def test_the_timeline_shows_each_step_and_forks_from_any(launch, visit, provider
     ui.button("Fork from here", step).click()
     ui.button("Resume", ui.timeline).click()
     expect(ui.timeline).to_contain_text("Forty-two.")
-    expect(ui.chat).to_contain_text("It is 42.")
-    ui.button("Open in chat").click()
     expect(ui.chat).to_contain_text("Forty-two.")
     ui.say("Thanks.")
     expect(ui.timeline).to_contain_text("Bye.")

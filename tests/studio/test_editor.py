@@ -56,6 +56,7 @@ def test_the_haiku_workflow_is_built_by_pointer_run_saved_and_reopened(launch, v
     ui.field("key_value_pair.key").fill("topic")
     ui.field("key_value_pair.value").fill("swimming")
     ui.field("agent.prompt").fill("Write me a haiku about {{topic}}")
+    expect(ui.node("agent").get_by_role("note")).to_be_visible()
     ui.connect("key_value_pair.dictionary", "agent.additional_context")
 
     ui.button("Run").click()

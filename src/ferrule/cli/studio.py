@@ -11,7 +11,7 @@ import click
 
 from ferrule.cli.chat.defaults import default_tools
 from ferrule.cli.options import AgentFlags, agent_options, import_nodes, nodes_option, store_option
-from ferrule.errors import ConfigError
+from ferrule.errors import ConfigError, suggest
 from ferrule.runtime.paths import default_store
 from ferrule.text.safe import printable
 
@@ -26,11 +26,20 @@ _TEXT_BROWSERS = ("www-browser", "links", "elinks", "lynx", "w3m")
 @click.argument("folder", default=".", type=click.Path(exists=True, file_okay=False))
 @click.option("--port", type=click.IntRange(0, 65535), help=f"[default: {USUAL_PORT}, else any free one]")
 @click.option("--no-browser", is_flag=True, help="Only print the link.")
+@click.option(
+    "--graph", "graphs", metavar="MODULE:NAME", multiple=True, help="A compiled graph to run and read."
+)
 @nodes_option
 @agent_options
 @store_option
 def command(
-    folder: str, port: int | None, no_browser: bool, nodes: tuple[str, ...], store: str | None, **options: Any
+    folder: str,
+    port: int | None,
+    no_browser: bool,
+    graphs: tuple[str, ...],
+    nodes: tuple[str, ...],
+    store: str | None,
+    **options: Any,
 ) -> None:
     """Edit and run the workflows in FOLDER, chat with an agent that works there, and read past sessions.
 
@@ -44,6 +53,7 @@ def command(
 
     check_page()
     import_nodes(nodes)
+    loaded = _load_graphs(graphs)
     flags = _anchored(AgentFlags(**options))
     store = store or (None if flags.agent else default_store())
     if store and ":" not in store:  # Not a URL, nor :memory:.
@@ -58,6 +68,7 @@ def command(
         flags.build(store, attended=True),
         flags.origin(attended=True),
         lambda origin: AgentFlags().over(origin).build(store, attended=origin.get("attended", False)),
+        loaded,
     )
 
     def ready(url: str) -> None:
@@ -72,6 +83,24 @@ def command(
 
 def _tell(text: str) -> None:
     click.echo(printable(text), err=True)
+
+
+def _load_graphs(references: tuple[str, ...]) -> dict[str, Any]:
+    from ferrule.agentfile import load_module
+    from ferrule.graph import CompiledGraph
+
+    graphs = {}
+    for reference in references:
+        source, _, name = reference.rpartition(":")
+        if not source or name in graphs:
+            raise ConfigError(
+                f"--graph takes MODULE:NAME or FILE.py:NAME, each NAME once, not {reference!r}."
+            )
+        found = {key: it for key, it in vars(load_module(source)).items() if isinstance(it, CompiledGraph)}
+        if name not in found:
+            raise ConfigError(f"{source} has no compiled graph named {name!r}. {suggest(name, found)}")
+        graphs[name] = found[name]
+    return graphs
 
 
 def _anchored(flags: AgentFlags) -> AgentFlags:

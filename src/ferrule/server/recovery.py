@@ -39,7 +39,7 @@ class Recovery:
     async def take_over(self, session: str) -> bool:
         """Go on with an interrupted run, if it is this server's. Returns whether anyone is going on with it."""
         runs = self._runs
-        if session in runs.active or (not runs.runner.recovers and await self._is_held(session)):
+        if session in runs.active or (not runs.runner.recovers and await self.is_held(session)):
             return True
         records = await runs.store.read(session)
         if (start := find_start(records)) is None or status_of(records[-1]) != "unfinished":
@@ -47,7 +47,7 @@ class Recovery:
         # A fork holds a copy of the note, and waits to be asked.
         ours = (start.note.get("deployment"), start.note.get("session")) == (runs.deployment, session)
         if runs.runner.recovers:
-            return ours or await self._is_held(session)
+            return ours or await self.is_held(session)
         if ours and start.name in runs.targets[start.kind] and self._may_try(session, len(records)):
             try:
                 await runs.launch(runs.resume_job(session, start), len(records))
@@ -63,7 +63,7 @@ class Recovery:
         self._passed_over.keep(session, len(records))
         return False
 
-    async def _is_held(self, session: str) -> bool:
+    async def is_held(self, session: str) -> bool:
         try:
             await (await self._runs.store.claim(session)).release()
         except SessionBusy:

@@ -30,6 +30,7 @@ export interface Catalog {
   accepts: Record<string, string[]>;
   providers: { name: string; missing: string }[];
   examples: { id: string; name: string; description: string }[];
+  graphs: { name: string; inputs: string[] }[];
   chat: { model: string; tools: string[]; skills: { name: string; description: string }[] };
 }
 

@@ -1,6 +1,7 @@
 /** Every request to the server, and the token that they carry. */
 
 import { create } from "zustand";
+import { parseJson } from "./json";
 
 const TOKEN = "ferrule.token";
 
@@ -53,5 +54,5 @@ export async function send(method: string, path: string, body?: unknown, signal?
 
 export async function request<T>(method: string, path: string, body?: unknown, signal?: AbortSignal) {
   const response = await send(method, path, body, signal);
-  return (response.status === 204 ? undefined : await response.json()) as T;
+  return (response.status === 204 ? undefined : parseJson(await response.text())) as T;
 }

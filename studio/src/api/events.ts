@@ -1,18 +1,22 @@
 import { ApiError, send } from "./client";
+import { parseJson } from "./json";
 import { sessionPath } from "./sessions";
 import type { RunEvent } from "./types";
 
 const RETRY_MS = 1000;
 
+/** An event, and how many records the session has with it. */
+export type Placed = [RunEvent, number];
+
 /**
  * Gives a run's events in batches until its result, and reconnects where it left off. Not `EventSource`,
- * which cannot send the token in a header. `cursor.id` is the last event seen; empty, the run's start.
+ * which cannot send the token in a header. `cursor.id` is that of the last event seen.
  */
 export async function follow(
   session: string,
   cursor: { id: string },
   signal: AbortSignal,
-  onEvents: (events: RunEvent[]) => void,
+  onEvents: (events: Placed[]) => void,
 ) {
   for (;;) {
     try {
@@ -20,13 +24,13 @@ export async function follow(
       const { body } = await send("GET", path, undefined, signal);
       for await (const lines of linesOf(body)) {
         signal.throwIfAborted();
-        const events: RunEvent[] = [];
+        const events: Placed[] = [];
         for (const line of lines) {
           if (line.startsWith("id: ")) cursor.id = line.slice(4);
-          if (line.startsWith("data: ")) events.push(JSON.parse(line.slice(6)));
+          if (line.startsWith("data: ")) events.push([parseJson(line.slice(6)), parseInt(cursor.id)]);
         }
         onEvents(events);
-        const last = events.at(-1);
+        const last = events.at(-1)?.[0];
         if (last?.type === "error") throw new ApiError(last.error.message, "stream");
         if (last?.type === "result") return;
       }

@@ -25,54 +25,102 @@ export interface Run {
   error: string | null;
   pending: Pending[];
   usage: Usage;
-  records: number;
 }
 
 export interface Session {
   id: string;
   title: string;
   status: string;
+  created: number;
   updated: number;
+  folder: string | null;
+  user: string | null;
+  /** The session that it was forked from. */
+  parent: string | null;
 }
 
-interface Reply {
+export interface Rewind {
+  restored: string[];
+  not_undone: { name: string; args: unknown }[];
+}
+
+export interface Passage {
+  id: string;
+  path: string;
+  page: number | null;
+  text: string;
+}
+
+export interface Media {
+  name: string;
+  mime: string;
+}
+
+export interface Source {
+  url: string;
+  title: string;
+}
+
+export interface Message {
+  role: string;
+  id: string | null;
+  content: string;
+  media?: Media[];
+}
+
+export interface Reply {
   content: string;
   reasoning: string;
-  finish: string;
+  finish: "stop" | "length" | "refusal";
   usage: Usage;
   tool_calls: { id: string; name: string; args: unknown }[];
+  provider_calls: { name: string; args: unknown }[];
+  sources: Source[];
 }
 
-interface OfNode {
-  task: string;
-  node: string;
-}
+type Values = Record<string, unknown>;
+type OfCall = { call_id: string };
+type OfNode = { task: string; node: string };
+type Question = { pending: Pending[]; usage: Usage | null };
+type Verdict = { pending_id: string; answer?: unknown; by: string | null };
 
-export type JournalRecord = { at: number; rewound?: boolean; nested?: string | null } & (
-  | { type: "run_started"; messages: { role: string; content: string }[] }
-  | { type: "graph_started"; kind: string; name: string }
-  | { type: "configured"; model: string }
+export type JournalRecord = { at: number } & (
+  | { type: "run_started"; messages: Message[]; keeps_pending: boolean }
+  | { type: "graph_started"; kind: string; name: string; input: Values }
+  | { type: "resumed" }
+  | { type: "steered"; message: Message }
+  | { type: "configured"; model: string; system: string; tools: { name: string }[] }
   | { type: "model_replied"; message: Reply; seconds: number }
+  | { type: "model_used"; usage: Usage }
   | { type: "reply_rejected"; feedback: string }
-  | { type: "approval_asked"; call_id: string }
-  | { type: "decided"; call_id: string; approved: boolean }
-  | { type: "call_started"; call_id: string; name: string; args: unknown }
+  | { type: "handoff_refused"; agent: string }
+  | { type: "compacted"; summary: string; usage: Usage | null }
+  | { type: "state_changed"; values: Values; removed: string[] }
+  | { type: "state_updated"; update: Values; reroutes: boolean }
+  | { type: "run_ended"; status: string; detail: string; seconds: number; content: string | null }
+  | { type: "rewound"; to: number }
+  | ({ type: "approval_asked" } & Question & OfCall)
+  | ({ type: "decided"; approved: boolean; reason: string } & Verdict & OfCall)
+  | ({ type: "call_started"; name: string; args: unknown } & OfCall)
+  | ({ type: "call_kept"; value: unknown } & OfCall)
+  | ({ type: "file_changed"; path: string } & OfCall)
+  | ({ type: "checkpointed"; changed: string[] } & OfCall)
   | {
       type: "call_finished";
-      message: { tool_call_id: string; content: string; is_error: boolean };
+      message: { tool_call_id: string; content: string; is_error: boolean; media: Media[] };
       seconds: number;
       usage: Usage | null;
+      handoff: string | null;
     }
-  | { type: "compacted"; summary: string; usage: Usage | null }
-  | { type: "run_ended"; status: string; detail: string; seconds: number }
-  | { type: "rewound" }
   | { type: "routed"; tasks: OfNode[]; skipped: string[] }
   | ({ type: "node_started" } & OfNode)
+  | ({ type: "node_kept"; value: unknown } & OfNode)
   | ({ type: "node_failed"; error: string } & OfNode)
-  | ({ type: "node_paused"; pending: Pending[] } & OfNode)
+  | ({ type: "node_paused" } & Question & OfNode)
+  | ({ type: "node_decided"; denial: string | null } & Verdict & OfNode)
   | ({
       type: "node_finished";
-      update: Record<string, unknown>;
+      update: Values;
       seconds: number;
       usage: Usage | null;
       denied: boolean;
@@ -82,6 +130,7 @@ export type JournalRecord = { at: number; rewound?: boolean; nested?: string | n
 export type RunEvent =
   | JournalRecord
   | { type: "text_delta" | "reasoning_delta" | "notice"; text: string }
+  | { type: "partial_output"; value: unknown }
   | { type: "text_reset" | "opened" }
   | { type: "nested"; source: string; event: RunEvent }
   | ({ type: "result" } & Run)

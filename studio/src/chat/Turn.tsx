@@ -1,30 +1,48 @@
 import { ChevronRight } from "lucide-react";
-import { memo } from "react";
-import type { RunSteps, Step } from "../journal/steps";
-import { Code } from "../ui/Code";
-import { duration, gist } from "../ui/format";
+import { memo, useState } from "react";
+import type { RunSteps } from "../journal/runs";
+import type { Step } from "../journal/step";
+import { Attached, Outcome, Sources, StepDetails } from "../journal/StepDetails";
+import { gist } from "../ui/format";
 import { Markdown } from "../ui/Markdown";
-import { Status } from "../ui/Status";
 
 /** One prompt, and all that came of it. */
-export const Turn = memo(function Turn({ run }: { run: RunSteps }) {
+export const Turn = memo(function Turn({ session, run }: { session: string; run: RunSteps }) {
   return (
     <>
-      {run.steps.map((step) =>
-        step.kind === "reply" ? (
-          <Reply key={step.key} text={step.text} reasoning={step.reasoning} />
-        ) : step.kind === "call" ? (
-          <Call key={step.key} step={step} />
-        ) : (
-          <p key={step.key} className={step.kind === "prompt" ? "bubble" : "muted"}>
-            {step.kind === "prompt" ? step.text : step.title}
-          </p>
-        ),
-      )}
+      {drawSteps(session, run.steps)}
       {run.detail && <p className="problem">{run.detail}</p>}
     </>
   );
 });
+
+const drawSteps = (session: string, steps: Step[]) =>
+  steps.map((step) => step.isMinor || <Said key={step.key} session={session} step={step} />);
+
+function Said({ session, step }: { session: string; step: Step }) {
+  switch (step.kind) {
+    case "prompt":
+      return (
+        <>
+          <Attached media={step.media} />
+          {step.text && <p className="bubble">{step.text}</p>}
+        </>
+      );
+    case "attachment":
+      return <Attached media={[{ name: step.title, mime: "" }]} />;
+    case "reply":
+      return (
+        <>
+          <Reply text={step.text} reasoning={step.reasoning} />
+          <Sources sources={step.sources} />
+        </>
+      );
+    case "note":
+      return <p className="muted">{step.title}</p>;
+    default:
+      return <Call session={session} step={step} />;
+  }
+}
 
 export function Reply({ text, reasoning }: { text?: string; reasoning?: string }) {
   return (
@@ -40,21 +58,17 @@ export function Reply({ text, reasoning }: { text?: string; reasoning?: string }
   );
 }
 
-function Call({ step: { title, args, result, status, seconds } }: { step: Step }) {
+function Call({ session, step }: { session: string; step: Step }) {
+  const [open, setOpen] = useState(false);
   return (
-    <details className="call">
+    <details className="call" onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>
         <ChevronRight />
-        <span className="name clipped">{title}</span>
-        <span className="muted clipped">{gist(args)}</span>
-        {status && (
-          <Status status={status} detail={status === "completed" ? duration(seconds ?? 0) : undefined} />
-        )}
+        <span className="name clipped">{step.title}</span>
+        <span className="muted clipped">{gist(step.args)}</span>
+        <Outcome step={step} />
       </summary>
-      <div className="body">
-        <Code label="Arguments" value={args} />
-        {result !== undefined && <Code label="Result" value={result} />}
-      </div>
+      {open && <StepDetails session={session} step={step} drawSteps={drawSteps} />}
     </details>
   );
 }

@@ -17,8 +17,9 @@ import { connect, portAt, refusal } from "./connections";
 import { CARD_WIDTH, endsOf, type Card, type Wire } from "./document";
 import { addNode } from "./edits";
 import { DRAG_TYPE } from "./Palette";
-import { useRun } from "./run";
+import { isBusy, useRun } from "./run";
 import { edit, endEdit, useEditor } from "./store";
+import { useResultsInView } from "./useResultsInView";
 import { ZoomButtons } from "./ZoomButtons";
 
 // The editor has its own keys, which know of input methods and of undo.
@@ -75,8 +76,9 @@ export function Canvas() {
   const nodes = useEditor((editor) => editor.nodes);
   const wires = useEditor((editor) => editor.edges);
   const opened = useEditor((editor) => editor.opened);
-  const busy = useRun((run) => run.busy);
+  const busy = useRun(isBusy);
   const flow = useReactFlow();
+  useResultsInView();
   const edges = useMemo(
     () =>
       wires.map((edge) => ({

@@ -1,10 +1,10 @@
 import { ReactFlowProvider } from "@xyflow/react";
 import { useEffect } from "react";
 import { Canvas } from "./Canvas";
+import { check } from "./checks";
 import { textOf } from "./document";
 import { Notices } from "./Notices";
 import { Palette } from "./Palette";
-import { check, useRun } from "./run";
 import { useShortcuts } from "./shortcuts";
 import { useEditor } from "./store";
 import { Toolbar } from "./Toolbar";
@@ -12,15 +12,12 @@ import { Welcome } from "./Welcome";
 
 const RECHECK_MS = 300;
 
-/** A workflow in the making is not nagged. Once problems are shown, they go as they are mended. */
 function Recheck() {
   const text = useEditor(textOf);
-  const hasProblems = useRun((view) => view.problems.length > 0);
   useEffect(() => {
-    if (!hasProblems) return;
-    const timer = setTimeout(() => check().catch(() => {}), RECHECK_MS);
+    const timer = setTimeout(() => check({ quietly: true }).catch(() => {}), RECHECK_MS);
     return () => clearTimeout(timer);
-  }, [text, hasProblems]);
+  }, [text]);
   return null;
 }
 

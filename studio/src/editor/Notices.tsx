@@ -3,6 +3,7 @@ import { Banner } from "../ui/Banner";
 import { choose } from "../ui/dialogs";
 import { count } from "../ui/format";
 import { report } from "../ui/toast";
+import { useChecks } from "./checks";
 import { byId } from "./document";
 import { looseEdges, removeEdges } from "./edits";
 import { readFile, readRevision, saveAs } from "./files";
@@ -15,9 +16,12 @@ const LOOK_EVERY_MS = 1500;
 export function Notices() {
   const file = useEditor((editor) => editor.file);
   const loose = useEditor((editor) => looseEdges(editor).length);
-  const { problems, run, nodes } = useRun();
+  const problems = useChecks((checks) => checks.problems);
+  const { run, nodes } = useRun();
   const general = problems.filter(({ node }) => !byId(useEditor.getState().nodes).has(node));
-  const isOnANode = [...nodes.values()].some((state) => state.error);
+  const isOnANode = useEditor(({ nodes: cards, ran }) =>
+    cards.some(({ data }) => nodes.get(ran?.nodes[data.identity]?.name ?? "")?.errors.length),
+  );
   return (
     <>
       {file && <DiskNotice key={file.path + file.revision} file={file} />}

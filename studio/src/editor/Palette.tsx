@@ -1,8 +1,7 @@
 import { useReactFlow } from "@xyflow/react";
-import { useCatalog } from "../api/catalog";
+import { nodeType, useCatalog } from "../api/catalog";
 import { Picker } from "../ui/Picker";
 import { Badge, categoryRank } from "./card/looks";
-import { CARD_WIDTH } from "./document";
 import { addNode, freePlace } from "./edits";
 
 export const DRAG_TYPE = "application/x-ferrule-node";
@@ -29,11 +28,14 @@ export function Palette() {
   function add(type: string) {
     const view = document.querySelector(".react-flow")?.getBoundingClientRect();
     if (!view) return;
-    const place = freePlace(flow.screenToFlowPosition({ x: view.left + 40, y: view.top + 60 }));
+    const corner = flow.screenToFlowPosition({ x: view.left + 40, y: view.top + 40 });
+    const right = flow.screenToFlowPosition({ x: view.right - 20, y: 0 }).x;
+    const height = Math.min(420, 110 + 32 * (nodeType(type)?.inputs.length ?? 0));
+    const place = freePlace(corner, right, height);
     const id = addNode(type, place);
-    const overshoot = flow.flowToScreenPosition({ x: place.x + CARD_WIDTH + 40, y: 0 }).x - view.right;
+    const overshoot = flow.flowToScreenPosition({ x: 0, y: place.y + height + 20 }).y - view.bottom;
     const viewport = flow.getViewport();
-    if (overshoot > 0) void flow.setViewport({ ...viewport, x: viewport.x - overshoot });
+    if (overshoot > 0) void flow.setViewport({ ...viewport, y: viewport.y - overshoot });
     focusWhenDrawn(id);
   }
 

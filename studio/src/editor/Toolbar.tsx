@@ -7,11 +7,13 @@ import { IconButton } from "../ui/IconButton";
 import { MOD } from "../ui/keys";
 import { Status } from "../ui/Status";
 import { report } from "../ui/toast";
+import { useChecks } from "./checks";
 import { duplicateSelection } from "./clipboard";
 import { editDetails } from "./details";
 import { deleteSelection, hasSelection } from "./edits";
 import { browse, newFile, save, saveAs } from "./files";
-import { start, stop, useRun } from "./run";
+import { staleNodes } from "./progress";
+import { isBusy, start, stop, useRun } from "./run";
 import { isDirty, redo, undo, useEditor } from "./store";
 
 export function Toolbar() {
@@ -21,7 +23,7 @@ export function Toolbar() {
   const canRedo = useEditor((editor) => editor.future.length > 0);
   const canRun = useEditor((editor) => editor.nodes.length > 0);
   const selected = useEditor(hasSelection);
-  const busy = useRun((view) => view.busy);
+  const busy = useRun(isBusy);
   return (
     <div className="toolbar">
       <button className="quiet name" title="Name and description" onClick={editDetails}>
@@ -60,23 +62,26 @@ export function Toolbar() {
         disabled={!selected}
         onClick={deleteSelection}
       />
-      <span className="spacer" />
-      <Outcome />
-      <button
-        className={busy ? "go" : "go primary"}
-        title={busy ? undefined : `${MOD}Enter`}
-        disabled={!busy && !canRun}
-        onClick={() => (busy ? stop() : start()).catch(report)}
-      >
-        {busy ? <Square /> : <Play />}
-        {busy ? "Stop" : "Run"}
-      </button>
+      <div className="ending">
+        <Outcome />
+        <button
+          className={busy ? "go" : "go primary"}
+          title={busy ? undefined : `${MOD}Enter`}
+          disabled={!busy && !canRun}
+          onClick={() => (busy ? stop() : start()).catch(report)}
+        >
+          {busy ? <Square /> : <Play />}
+          {busy ? "Stop" : "Run"}
+        </button>
+      </div>
     </div>
   );
 }
 
 function Outcome() {
-  const { busy, run, problems } = useRun();
+  const [busy, run] = [useRun(isBusy), useRun((view) => view.run)];
+  const problems = useChecks((checks) => checks.problems);
+  const isStale = useEditor((editor) => staleNodes(editor).size > 0);
   const { fitView } = useReactFlow();
   if (problems.length) {
     const nodes = problems.map(({ node }) => ({ id: node }));
@@ -89,7 +94,7 @@ function Outcome() {
   if (busy || !run) return null;
   return (
     <button className="quiet outcome" title="Show the timeline" onClick={() => showTimeline(run.session)}>
-      <Status status={run.status} />
+      <Status status={isStale && run.status === "completed" ? "stale" : run.status} />
       <Tokens usage={run.usage} />
     </button>
   );

@@ -4,7 +4,7 @@ import { useEffect } from "react";
 import { IconButton } from "../ui/IconButton";
 import { useEditor } from "./store";
 
-const FRAMING = { maxZoom: 1, padding: { x: "32px", top: "24px", bottom: "60px" } } as const;
+export const FRAMING = { maxZoom: 1, padding: { x: "32px", top: "24px", bottom: "60px" } } as const;
 
 /** It also frames each workflow as it is opened. */
 export function ZoomButtons({ opened }: { opened: number }) {

@@ -1,5 +1,6 @@
 /** Copied nodes are JSON text, so they can be pasted into another tab. */
 
+import { parseJson } from "../api/json";
 import { byId, card, endsOf, freeName, toDocument, toGraph, wire, type Document, type End } from "./document";
 import { unselected } from "./edits";
 import { edit, useEditor } from "./store";
@@ -16,7 +17,7 @@ export function copySelection(): string {
 
 function read(text: string) {
   try {
-    const data = JSON.parse(text) as Document & { ferrule?: number };
+    const data = parseJson(text) as Document & { ferrule?: number };
     const isWhole = data.nodes.every(
       ({ id, type, inputs }) =>
         typeof id === "string" && typeof type === "string" && inputs instanceof Object,

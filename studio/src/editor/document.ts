@@ -13,7 +13,8 @@ export interface Document {
   edges: [string, string][];
 }
 
-export type Card = Node<{ type: string; inputs: Inputs }, "card">;
+/** Its `id` is its name in the file. `identity` outlasts a new name, and is never given to another node. */
+export type Card = Node<{ identity: string; type: string; inputs: Inputs }, "card">;
 /** `written` is the input's name in the file, which may be an alias. */
 export type Wire = Edge<{ written: string }> & { sourceHandle: string; targetHandle: string };
 
@@ -50,7 +51,8 @@ export function endsOf({ source, sourceHandle, target, targetHandle }: Connectio
 export const isSameEnd = (a: End, b: End) => a.node === b.node && a.port === b.port;
 
 export function card(id: string, type: string, inputs: Inputs, x: number, y: number): Card {
-  return { id, type: "card", data: { type, inputs }, position: { x, y }, ariaLabel: `Node ${id}` };
+  const data = { identity: crypto.randomUUID(), type, inputs };
+  return { id, type: "card", data, position: { x, y }, ariaLabel: `Node ${id}` };
 }
 
 function toEnd(text: string): End {
@@ -99,7 +101,8 @@ export function toDocument({ name, description, nodes, edges }: Graph): Document
     description,
     nodes: nodes.map(({ id, data, position }) => ({
       id,
-      ...data,
+      type: data.type,
+      inputs: data.inputs,
       position: [Math.round(position.x), Math.round(position.y)],
     })),
     edges: edges.map((edge) => [
@@ -117,7 +120,7 @@ export function freeName(base: string, taken: { has(name: string): boolean }): s
 }
 
 /** Works its answer out once for each version of a list or graph, however many cards ask. */
-function cached<From extends object, To>(build: (from: From) => To) {
+export function cached<From extends object, To>(build: (from: From) => To) {
   const built = new WeakMap<From, To>();
   return (from: From) => {
     if (!built.has(from)) built.set(from, build(from));

@@ -1,8 +1,8 @@
 /** The canvas outlives a reload, and closing the tab over unsaved work asks first. */
 
 import { useCatalog } from "../api/catalog";
+import { parseJson } from "../api/json";
 import { toast } from "../ui/toast";
-import { forgetRun, watch } from "./run";
 import { currentDocument, isDirty, load, useEditor } from "./store";
 
 const DELAY_MS = 400;
@@ -10,17 +10,20 @@ const DELAY_MS = 400;
 export function keepDraft() {
   const key = `ferrule.draft:${useCatalog.getState().folder}`;
   try {
-    const { document, file, saved } = JSON.parse(sessionStorage.getItem(key) ?? "");
-    load(document, file, saved);
-    void watch();
+    const { document, file, ...kept } = parseJson(sessionStorage.getItem(key) ?? "");
+    load(document, file, kept);
   } catch {
-    forgetRun();
+    sessionStorage.removeItem(key);
   }
 
   function keep() {
-    const { file, saved } = useEditor.getState();
+    const { file, saved, ran, nodes } = useEditor.getState();
+    const identities = nodes.map(({ data }) => data.identity);
     try {
-      sessionStorage.setItem(key, JSON.stringify({ document: currentDocument(), file, saved }));
+      sessionStorage.setItem(
+        key,
+        JSON.stringify({ document: currentDocument(), file, saved, ran, identities }),
+      );
     } catch {
       sessionStorage.removeItem(key);
       if (isDirty()) toast("This workflow is too large to survive a reload. Save it first.");

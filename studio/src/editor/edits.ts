@@ -8,15 +8,20 @@ export function unselected<T extends { selected?: boolean }>(items: T[]): T[] {
   return items.map((item) => (item.selected ? { ...item, selected: false } : item));
 }
 
-/** The nearest place at or after `wanted` where a new card covers no other. */
-export function freePlace(wanted: XYPosition): XYPosition {
+const GAP = 40;
+
+/** The first place where a new card covers no other, in rows from `corner` that end before `right`. */
+export function freePlace(corner: XYPosition, right: number, height: number): XYPosition {
   const { nodes } = useEditor.getState();
   const covers = (place: XYPosition, { position, measured }: Card) =>
-    Math.abs(position.x - place.x) < CARD_WIDTH + 20 &&
-    place.y < position.y + (measured?.height ?? 200) + 20 &&
-    position.y < place.y + 420;
-  const place = { ...wanted };
-  while (nodes.some((node) => covers(place, node))) place.x += CARD_WIDTH + 80;
+    Math.abs(position.x - place.x) < CARD_WIDTH + GAP / 2 &&
+    place.y < position.y + (measured?.height ?? height) + GAP &&
+    position.y < place.y + height + GAP;
+  const place = { ...corner };
+  while (nodes.some((node) => covers(place, node))) {
+    place.x += CARD_WIDTH + GAP * 1.5;
+    if (place.x + CARD_WIDTH > right) Object.assign(place, { x: corner.x, y: place.y + GAP / 2 });
+  }
   return place;
 }
 

@@ -7,7 +7,8 @@ import { askText, choose, show } from "../ui/dialogs";
 import { Picker } from "../ui/Picker";
 import { toast } from "../ui/toast";
 import { EMPTY, type Document } from "./document";
-import { check, draft, forgetRun } from "./run";
+import { check, draft, forgetChecks } from "./checks";
+import { mayLeaveRun } from "./run";
 import { isDirty, load, useEditor, type OpenFile } from "./store";
 
 const named = (path: string) => new URLSearchParams({ path });
@@ -23,13 +24,14 @@ async function mayReplaceCanvas(): Promise<boolean> {
   return answer === "Discard" || (answer === "Save" && (await save()));
 }
 
-function replaceCanvas(document: Document, file: OpenFile | null) {
-  forgetRun();
+async function replaceCanvas(document: Document, file: OpenFile | null) {
+  if (!(await mayLeaveRun())) return;
+  forgetChecks();
   load(document, file);
 }
 
 export async function newFile() {
-  if (await mayReplaceCanvas()) replaceCanvas(EMPTY, null);
+  if (await mayReplaceCanvas()) await replaceCanvas(EMPTY, null);
 }
 
 export async function readFile(path: string) {
@@ -37,7 +39,7 @@ export async function readFile(path: string) {
     "GET",
     `/studio/file?${named(path)}`,
   );
-  replaceCanvas(document, file);
+  await replaceCanvas(document, file);
 }
 
 export async function openFile(path: string) {
@@ -45,7 +47,8 @@ export async function openFile(path: string) {
 }
 
 export async function openExample(id: string) {
-  if (await mayReplaceCanvas()) replaceCanvas(await request<Document>("GET", `/studio/examples/${id}`), null);
+  if (await mayReplaceCanvas())
+    await replaceCanvas(await request<Document>("GET", `/studio/examples/${id}`), null);
 }
 
 export async function browse() {

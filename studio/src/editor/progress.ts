@@ -1,92 +1,70 @@
-/** What each node has made of the canvas's run so far, folded from its events. */
+/** What the canvas's latest run made of each node, and which nodes have changed since. */
 
-import type { Pending, Run, RunEvent } from "../api/types";
+import type { Pending } from "../api/types";
+import type { Step } from "../journal/step";
+import { asText } from "../ui/format";
+import { byId, bySource, byTarget, cached, type Card, type Graph } from "./document";
+import type { Editor, Ran } from "./store";
 
 export interface NodeState {
   status: string;
-  /** More than one inside a ForEach, in the order of the items. */
-  tasks: string[];
-  /** By task. */
-  outputs: Map<string, Record<string, unknown>>;
+  /** One for each item inside a ForEach, in the order of the items. */
+  outputs: Record<string, unknown>[];
   seconds: number;
-  text: string;
-  note: string;
-  error: string;
+  errors: string[];
   pending: Pending[];
 }
 
-export interface Progress {
-  nodes: Map<string, NodeState>;
-  /** As it was when it last stopped. */
-  run?: Run;
-}
+/** A node with several items shows the first of these that any item has. */
+const URGENCY = ["failed", "running", "paused", "cancelled", "interrupted", "ready", "queued", "completed"];
+const SHOWN_ERRORS = 3;
 
-const FRESH: NodeState = {
-  status: "",
-  tasks: [],
-  outputs: new Map(),
-  seconds: 0,
-  text: "",
-  note: "",
-  error: "",
-  pending: [],
-};
-
-export function applyEvents(before: Progress, events: RunEvent[]): Progress {
-  const nodes = new Map(before.nodes);
-  const update = (id: string, change: (state: NodeState) => Partial<NodeState>) => {
-    const state = nodes.get(id) ?? FRESH;
-    nodes.set(id, { ...state, ...change(state) });
-  };
-  let run = before.run;
-  for (const event of events) {
-    switch (event.type) {
-      case "routed":
-        for (const [node, planned] of Map.groupBy(event.tasks, ({ node }) => node)) {
-          update(node, () => ({ tasks: planned.map(({ task }) => task), outputs: new Map() }));
-        }
-        for (const node of event.skipped) update(node, () => ({ status: "skipped" }));
-        break;
-      case "node_started":
-        update(event.node, () => ({ status: "running", error: "", pending: [] }));
-        break;
-      case "node_paused":
-        update(event.node, () => ({ status: "paused" }));
-        break;
-      case "node_failed":
-        update(event.node, () => ({ status: "failed", error: event.error }));
-        break;
-      case "node_finished":
-        update(event.node, ({ status, tasks, outputs, seconds }) => ({
-          // Filled in place, since a copy for each of many items would cost their square.
-          outputs: outputs.set(event.task, event.update),
-          status: event.denied ? "denied" : outputs.size < tasks.length ? status : "completed",
-          seconds: Math.max(seconds, event.seconds),
-          pending: [],
-        }));
-        break;
-      case "nested":
-        update(event.source, (state) => overheard(state, event.event));
-        break;
-      case "result":
-        run = event;
-        for (const [id, { status }] of nodes) {
-          // A question's id starts with its task's name: the node's, and then # or / and more.
-          const pending = event.pending.filter((question) => question.id.split(/[#/]/)[0] === id);
-          const isCut = status === "running" || (status === "paused" && !pending.length);
-          if (isCut || status === "paused")
-            update(id, () => ({ pending, status: isCut ? "cancelled" : status }));
-        }
-    }
+/** By the names that the nodes had in the run. */
+export const nodeStates = cached((steps: Step[]) => {
+  const states = new Map<string, NodeState>();
+  for (const [name, tasks] of Map.groupBy(steps, (step) => step.work?.name)) {
+    if (name === undefined) continue;
+    const having = (wanted: string) => tasks.filter(({ status }) => status === wanted);
+    states.set(name, {
+      status: URGENCY.find((status) => having(status).length) ?? tasks[0]?.status ?? "",
+      outputs: tasks.map(({ status, result }) => (status === "completed" ? { ...(result as object) } : {})),
+      seconds: tasks.reduce((longest, { seconds = 0 }) => Math.max(longest, seconds), 0),
+      errors: having("failed")
+        .slice(0, SHOWN_ERRORS)
+        .map(({ result }) => asText(result)),
+      pending: having("paused").flatMap(({ work }) => work?.pending ?? []),
+    });
   }
-  return { nodes, run };
+  return states;
+});
+
+const inputsText = cached(({ inputs }: Card["data"]) =>
+  JSON.stringify(Object.entries(inputs).toSorted(([a], [b]) => (a < b ? -1 : 1))),
+);
+
+/** All that decides a node's result, except for what the nodes before it give. */
+function setupOf({ nodes, edges }: Graph, { id, data }: Card) {
+  const feeds = byTarget(edges).get(id) ?? [];
+  const ends = feeds.map((edge) => [
+    byId(nodes).get(edge.source)?.data.identity,
+    edge.sourceHandle,
+    edge.targetHandle,
+  ]);
+  return inputsText(data) + JSON.stringify(ends);
 }
 
-/** What an Agent node's own run says. The texts of several items at once would be a jumble. */
-function overheard({ text, tasks }: NodeState, event: RunEvent): Partial<NodeState> {
-  if (event.type === "notice") return { note: event.text };
-  if (tasks.length > 1) return {};
-  if (event.type === "text_delta") return { text: text + event.text };
-  if (event.type === "reply_rejected") return { text: "" };
-  return event.type === "call_started" ? { text: `${text}\n\nCalling \`${event.name}\`\n\n` } : {};
-}
+export const nodesAsRun = (graph: Graph): Ran["nodes"] =>
+  Object.fromEntries(
+    graph.nodes.map((node) => [node.data.identity, { name: node.id, setup: setupOf(graph, node) }]),
+  );
+
+/** The nodes that were changed or added since the run, and all that they feed. */
+export const staleNodes = cached((editor: Editor) => {
+  const { ran, nodes, edges } = editor;
+  const changed = ran
+    ? nodes.filter((node) => ran.nodes[node.data.identity]?.setup !== setupOf(editor, node))
+    : [];
+  const stale = new Set(changed.map(({ id }) => id));
+  for (const id of stale) for (const { target } of bySource(edges).get(id) ?? []) stale.add(target);
+  return stale;
+});

@@ -12,7 +12,15 @@ export interface OpenFile {
   comments: boolean;
 }
 
-interface Editor extends Graph {
+/** The canvas's latest run, and its nodes as they were then. */
+export interface Ran {
+  session: string;
+  /** By identity. */
+  nodes: Record<string, { name: string; setup: string }>;
+}
+
+export interface Editor extends Graph {
+  ran: Ran | null;
   past: Graph[];
   future: Graph[];
   /** Edits in a row with the same label, such as typing in one field, are undone as one. */
@@ -29,6 +37,7 @@ export const useEditor = create<Editor>(() => ({
   past: [],
   future: [],
   lastEdit: "",
+  ran: null,
   file: null,
   saved: JSON.stringify(EMPTY),
   opened: 0,
@@ -59,15 +68,24 @@ function travel(from: "past" | "future", to: "past" | "future") {
 export const undo = () => travel("past", "future");
 export const redo = () => travel("future", "past");
 
-export function load(document: Document, file: OpenFile | null, saved?: string) {
+/** What a draft holds beyond the file's content. */
+export interface Kept {
+  saved: string;
+  ran: Ran | null;
+  identities: string[];
+}
+
+export function load(document: Document, file: OpenFile | null, kept?: Kept) {
   const graph = toGraph(document);
+  graph.nodes.forEach(({ data }, at) => (data.identity = kept?.identities?.[at] ?? data.identity));
   useEditor.setState(({ opened }) => ({
     ...graph,
     past: [],
     future: [],
     lastEdit: "",
     file,
-    saved: saved ?? textOf(graph),
+    ran: kept?.ran ?? null,
+    saved: kept?.saved ?? textOf(graph),
     opened: opened + 1,
   }));
 }

@@ -1,82 +1,82 @@
 import { Hand } from "lucide-react";
 import { useState } from "react";
 import type { Decision, Pending } from "../api/types";
-import { asText, revealed } from "../ui/format";
-import { report } from "../ui/toast";
+import { Diff } from "../ui/Diff";
+import { asText } from "../ui/format";
+import { useDeliberate } from "../ui/useDeliberate";
 
 /** Any of the notes that stand where a text, a diff or one of its lines was shortened. */
 const CLIPPED = /\[[^\]\n]{0,40}clipped/;
 
 interface Props {
   pending: Pending;
+  /** Among the questions on show. A card that moves may have come under the pointer. */
+  place: number;
   onDecide: (id: string, decision: Decision) => Promise<unknown>;
 }
 
-export function Approval({ pending: { id, name, args, reason, preview }, onDecide }: Props) {
-  const [sending, setSending] = useState(false);
-  const [answer, setAnswer] = useState("");
-
-  function decide(decision: Decision) {
-    setSending(true);
-    onDecide(id, decision)
-      .catch(report)
-      .finally(() => setSending(false));
-  }
-
+export function Approval({ pending: { id, name, args, reason, preview }, place, onDecide }: Props) {
+  const [isLocked, act] = useDeliberate(JSON.stringify([place, args, preview]));
+  const decide = (decision: Decision) => act(() => onDecide(id, decision));
   const title = { approval: `Run ${name}?`, unknown_outcome: `Run ${name} again?`, input: `${name} asks` }[
     reason
   ];
-  const hasArgs = reason !== "input" && Object.keys(args).length > 0;
   return (
     <section className="approval" aria-label={title}>
       <h3>
         <Hand />
         {title}
       </h3>
-      {reason === "unknown_outcome" && <p>It was interrupted, and may already have taken effect.</p>}
-      {preview && <Whole text={preview} />}
-      {hasArgs && (
-        <details open={!preview || CLIPPED.test(preview)}>
-          <summary className="muted">Arguments</summary>
-          <Whole text={asText(args)} />
-        </details>
+      {reason === "input" ? (
+        <Question args={args} preview={preview} isLocked={isLocked} decide={decide} />
+      ) : (
+        <>
+          {reason === "unknown_outcome" && <p>It was interrupted, and may already have taken effect.</p>}
+          {preview && <Diff text={preview} />}
+          {Object.keys(args).length > 0 && (
+            <details open={!preview || CLIPPED.test(preview)}>
+              <summary className="muted">Arguments</summary>
+              <Diff text={asText(args)} />
+            </details>
+          )}
+          <footer>
+            <button disabled={isLocked} onClick={() => decide(false)}>
+              Deny
+            </button>
+            <button className="primary" disabled={isLocked} onClick={() => decide(true)}>
+              Approve
+            </button>
+          </footer>
+        </>
       )}
-      {reason === "input" && (
-        <textarea aria-label="Answer" value={answer} onChange={(event) => setAnswer(event.target.value)} />
-      )}
-      <footer>
-        {reason !== "input" && (
-          <button disabled={sending} onClick={() => decide(false)}>
-            Deny
-          </button>
-        )}
-        <button
-          className="primary"
-          disabled={sending}
-          onClick={() => decide(reason !== "input" || { answer })}
-        >
-          {reason === "input" ? "Answer" : "Approve"}
-        </button>
-      </footer>
     </section>
   );
 }
 
-/** However long it is: nothing that is being approved hides behind a button. */
-function Whole({ text }: { text: string }) {
-  const isDiff = /^@@ -\d/m.test(text);
-  const look = (line: string) => (isDiff ? { "+": "added", "-": "removed" }[line.charAt(0)] : undefined);
+type QuestionProps = Pick<Pending, "args" | "preview"> & {
+  isLocked: boolean;
+  decide: (decision: Decision) => void;
+};
+
+function Question({ args, preview, isLocked, decide }: QuestionProps) {
+  const [answer, setAnswer] = useState("");
+  const choices = Array.isArray(args.choices) ? args.choices.map(asText) : [];
   return (
-    <div className="code">
-      <pre>
-        {revealed(text)
-          .split(/(?<=\n)/)
-          .map((line, index) => (
-            <span key={index} className={look(line)}>
-              {line}
-            </span>
-          ))}
-      </pre>
-    </div>
+    <>
+      <p className="question">
+        {typeof args.question === "string" ? args.question : preview || asText(args)}
+      </p>
+      {choices.map((choice, index) => (
+        <button key={index} disabled={isLocked} onClick={() => decide({ answer: choice })}>
+          {choice}
+        </button>
+      ))}
+      <textarea aria-label="Answer" value={answer} onChange={(event) => setAnswer(event.target.value)} />
+      <footer>
+        <button className="primary" disabled={isLocked} onClick={() => decide({ answer })}>
+          Answer
+        </button>
+      </footer>
+    </>
   );
 }

@@ -1,20 +1,24 @@
 import { Play } from "lucide-react";
 import { resume } from "../api/sessions";
-import type { Decision, Run } from "../api/types";
+import type { Decision } from "../api/types";
 import { Status } from "../ui/Status";
 import { report } from "../ui/toast";
 import { Approval } from "./Approval";
+import type { Journal } from "./watch";
 
 /** What the latest run waits for: decisions, or being resumed. */
-export function RunState({ run }: { run: Run }) {
-  if (["running", "completed"].includes(run.status)) return null;
-  if (run.status === "paused") {
+export function RunState({ journal: { run, about, elsewhere } }: { journal: Journal }) {
+  if (!run || ["running", "completed"].includes(run.status)) return null;
+  if (elsewhere) return <p className="problem warning">{elsewhere}</p>;
+  if (run.status === "paused" && run.pending.length) {
     const decide = (id: string, decision: Decision) => resume(run.session, { [id]: decision });
-    return run.pending.map((pending) => <Approval key={pending.id} pending={pending} onDecide={decide} />);
+    return run.pending.map((pending, place) => (
+      <Approval key={`${run.session} ${pending.id}`} pending={pending} place={place} onDecide={decide} />
+    ));
   }
   return (
     <div className="stopped">
-      <Status status={run.status} />
+      <Status status={about?.status === "forked" ? "forked" : run.status} />
       <button onClick={() => resume(run.session).catch(report)}>
         <Play />
         Resume

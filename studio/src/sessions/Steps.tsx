@@ -1,26 +1,47 @@
-import { Box, GitFork, Info, Sparkles, User, Wrench } from "lucide-react";
+import {
+  Box,
+  Braces,
+  GitFork,
+  Info,
+  Paperclip,
+  ScrollText,
+  Sparkles,
+  Undo2,
+  User,
+  Wrench,
+} from "lucide-react";
 import { useState } from "react";
-import { fork } from "../api/sessions";
-import { toRuns, type Step } from "../journal/steps";
+import type { Step } from "../journal/step";
+import { Outcome, StepDetails } from "../journal/StepDetails";
 import { Tokens } from "../journal/Tokens";
-import { useJournal } from "../journal/useJournal";
-import { showTimeline } from "../layout";
-import { Code } from "../ui/Code";
-import { count, duration, gist } from "../ui/format";
+import { count, gist } from "../ui/format";
 import { IconButton } from "../ui/IconButton";
-import { Markdown } from "../ui/Markdown";
-import { Status } from "../ui/Status";
-import { report, toast } from "../ui/toast";
 
-const ICONS = { prompt: User, reply: Sparkles, call: Wrench, node: Box, note: Info };
+const ICONS = {
+  prompt: User,
+  attachment: Paperclip,
+  instructions: ScrollText,
+  reply: Sparkles,
+  call: Wrench,
+  node: Box,
+  state: Braces,
+  note: Info,
+};
 const SHOWN_AT_A_TIME = 300;
 
-export function Steps({ session, steps }: { session: string; steps: Step[] }) {
+/** Each takes the number of records to keep. A nested run is cut by way of the run around it, and has none. */
+export interface Cuts {
+  isLocked: boolean;
+  fork: (at: number) => void;
+  rewind: (to: number) => void;
+}
+
+export function Steps({ session, steps, cuts }: { session: string; steps: Step[]; cuts?: Cuts }) {
   const [shown, setShown] = useState(SHOWN_AT_A_TIME);
   return (
     <ol className="steps">
       {steps.slice(0, shown).map((step) => (
-        <StepRow key={step.key} session={session} step={step} />
+        <StepRow key={step.key} session={session} step={step} cuts={cuts} />
       ))}
       {steps.length > shown && (
         <li>
@@ -33,15 +54,13 @@ export function Steps({ session, steps }: { session: string; steps: Step[] }) {
   );
 }
 
-async function forkAt(session: string, number: number) {
-  showTimeline((await fork(session, number)).id);
-  toast("This is the fork. The original is unchanged.");
-}
+const drawSteps = (session: string, steps: Step[]) => <Steps session={session} steps={steps} />;
 
-function StepRow({ session, step }: { session: string; step: Step }) {
-  const { kind, title, text, reasoning, args, result, status, seconds, usage, nested } = step;
+function StepRow({ session, step, cuts }: { session: string; step: Step; cuts?: Cuts }) {
+  const { kind, title, text, args, result, usage, media, work } = step;
   const [open, setOpen] = useState(false);
   const Icon = ICONS[kind];
+  const changed = work ? work.edited.length + work.touched.length : 0;
 
   return (
     <li className={`step is-${kind}`} aria-label={title}>
@@ -51,34 +70,28 @@ function StepRow({ session, step }: { session: string; step: Step }) {
         </span>
         <span className="name clipped">{title}</span>
         <span className="muted clipped spacer">{gist(text ?? args ?? result)}</span>
+        {!!media?.length && <span className="chip">{count(media.length, "attachment")}</span>}
+        {changed > 0 && <span className="chip">{count(changed, "file")} changed</span>}
         <Tokens usage={usage} />
-        {status && status !== "completed" ? (
-          <Status status={status} />
-        ) : (
-          <span className="figure time">{seconds !== undefined && duration(seconds)}</span>
-        )}
+        <Outcome step={step} />
       </button>
-      <IconButton
-        icon={GitFork}
-        label="Fork from here"
-        onClick={() => forkAt(session, step.number).catch(report)}
-      />
-      {open && (
-        <div className="body">
-          {reasoning && <Code label="Reasoning" value={reasoning} />}
-          {text && (kind === "reply" ? <Markdown text={text} /> : <Code value={text} />)}
-          {kind === "reply" && !text && <p className="muted">It wrote no text.</p>}
-          {args !== undefined && <Code label="Arguments" value={args} />}
-          {nested && <NestedSteps session={nested} />}
-          {result !== undefined && <Code label="Result" value={result} />}
-        </div>
+      {cuts && (
+        <span className="cuts">
+          <IconButton
+            icon={GitFork}
+            label="Fork from here"
+            disabled={cuts.isLocked}
+            onClick={() => cuts.fork(step.number)}
+          />
+          <IconButton
+            icon={Undo2}
+            label="Rewind to here"
+            disabled={cuts.isLocked}
+            onClick={() => cuts.rewind(step.number)}
+          />
+        </span>
       )}
+      {open && <StepDetails session={session} step={step} drawSteps={drawSteps} />}
     </li>
   );
-}
-
-/** The run of a delegate, or of an Agent node. */
-function NestedSteps({ session }: { session: string }) {
-  const { records } = useJournal(session);
-  return <Steps session={session} steps={toRuns(records).at(-1)?.steps ?? []} />;
 }

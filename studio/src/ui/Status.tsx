@@ -1,4 +1,14 @@
-import { Ban, Check, CircleAlert, CircleDashed, Hand, LoaderCircle, type LucideIcon } from "lucide-react";
+import {
+  Ban,
+  Check,
+  CircleAlert,
+  CircleDashed,
+  Clock,
+  GitFork,
+  Hand,
+  LoaderCircle,
+  type LucideIcon,
+} from "lucide-react";
 
 const LOOKS: Record<string, [LucideIcon, string]> = {
   running: [LoaderCircle, "Running"],
@@ -8,6 +18,14 @@ const LOOKS: Record<string, [LucideIcon, string]> = {
   limited: [CircleAlert, "Limit reached"],
   cancelled: [Ban, "Stopped"],
   denied: [Ban, "Denied"],
+  approved: [Clock, "Approved, not yet run"],
+  queued: [Clock, "Not started"],
+  ready: [Clock, "Ready to go on"],
+  dropped: [Ban, "Dropped"],
+  interrupted: [CircleAlert, "Interrupted"],
+  abandoned: [CircleAlert, "Interrupted, not run again"],
+  stale: [CircleDashed, "Out of date"],
+  forked: [GitFork, "Forked"],
   skipped: [CircleDashed, "Skipped"],
   unfinished: [CircleDashed, "Unfinished"],
   rewound: [CircleDashed, "Rewound"],

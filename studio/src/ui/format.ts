@@ -13,6 +13,8 @@ export function count(number: number, noun: string): string {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
+export const baseName = (path: string) => path.split(/[\\/]/).at(-1) || path;
+
 export function moment(epochSeconds: number): string {
   const date = new Date(epochSeconds * 1000);
   const isToday = date.toDateString() === new Date().toDateString();

@@ -44,10 +44,10 @@ class Canvas(BaseModel):
 
 
 def _as_javascript(value: Any) -> Any:
-    """What is left of a value there: 1.0 is 1, a long number is rounded, and numeric keys come first."""
+    """What is left of a value there: 1.0 is 1, and numeric keys come first."""
     if isinstance(value, dict):
         items = [(key, _as_javascript(item)) for key, item in value.items()]
         return dict, sorted(items, key=lambda item: item[0] if item[0].isdecimal() else "~")
     if isinstance(value, list):
         return [_as_javascript(item) for item in value]
-    return (float, float(str(value))) if type(value) in (int, float) else value
+    return (float, value) if type(value) in (int, float) else value

@@ -36,6 +36,7 @@ def catalog(studio: InStudio) -> dict[str, Any]:
         "accepts": {input: sorted(type for type in given if can_connect(type, input)) for input in taken},
         "providers": [{"name": name, "missing": _missing(preset)} for name, preset in PRESETS.items()],
         "examples": [{"id": id, "name": w.name, "description": w.description} for id, w in examples.items()],
+        "graphs": [{"name": name, "inputs": [*g.wiring.input_keys]} for name, g in studio.graphs.items()],
         "chat": _describe(studio.agent),
     }
 

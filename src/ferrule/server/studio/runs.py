@@ -1,26 +1,30 @@
 """Checking and running the canvas, and resuming a session with whatever began it."""
 
-import os
-import shlex
+import asyncio
+import time
 from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from ferrule.errors import FerruleError
 from ferrule.events import Emit
 from ferrule.journal.store import Store
+from ferrule.runtime.protected import redact
 from ferrule.runtime.threads import in_thread
 from ferrule.server import App
 from ferrule.server.bodies import ResumeRequest, WorkflowRequest
 from ferrule.server.caller import Calling
 from ferrule.server.jobs import Job, LocalRunner
-from ferrule.server.problems import Problem
 from ferrule.server.studio.files import Draft
-from ferrule.server.studio.state import InStudio, Studio
-from ferrule.server.summary import Start, start_of
+from ferrule.server.studio.origins import began, here
+from ferrule.server.studio.state import InStudio
+from ferrule.server.summary import start_of
 from ferrule.text.safe import storable
 from ferrule.workflow import Workflow, WorkflowError
+
+TRIAL_SECONDS = 120
 
 router = APIRouter(prefix="/studio")
 
@@ -29,8 +33,9 @@ class CanvasRunner(LocalRunner):
     """A canvas need not be saved, so its run's first record keeps it, for resuming after a restart or a fork."""
 
     async def advance(self, job: Job, store: Store, emit: Emit) -> None:
-        if isinstance(job.target, Workflow) and job.origin is not None:
-            job.origin |= {"cwd": storable(os.getcwd()), "workflow": job.target.to_dict()}
+        if job.origin is not None:
+            job.origin["cwd"] = here()
+            job.origin |= {"workflow": job.target.to_dict()} if isinstance(job.target, Workflow) else {}
         await super().advance(job, store, emit)
 
 
@@ -38,10 +43,11 @@ class CanvasRunner(LocalRunner):
 def check(body: Draft, studio: InStudio) -> dict[str, Any]:
     try:
         workflow = body.workflow(studio)
-        problems, cautions = workflow.check(), workflow.cautions()
+        problems, warnings, cautions = workflow.check(), workflow.warnings(), workflow.cautions()
     except WorkflowError as error:
-        problems, cautions = error.problems, []
-    return {"problems": list(map(asdict, problems)), "cautions": list(map(asdict, cautions))}
+        problems, warnings, cautions = error.problems, [], []
+    found = {"problems": problems, "warnings": warnings, "cautions": cautions}
+    return {kind: list(map(asdict, listed)) for kind, listed in found.items()}
 
 
 @router.post("/runs")
@@ -53,21 +59,24 @@ async def run(body: Draft, request: Request, studio: InStudio) -> Response:
     return await app.run_workflow(request, workflow, WorkflowRequest(wait=False))
 
 
-@router.post("/sessions/{session:path}/resume")
+@router.post("/trial")
+async def try_provider(body: Draft, studio: InStudio) -> dict[str, str]:
+    """Runs a canvas of one Agent node, and keeps nothing of it."""
+    workflow, since = await in_thread(body.workflow, studio), time.monotonic()
+    try:
+        async with asyncio.timeout(TRIAL_SECONDS):
+            usage = (await workflow.arun()).usage
+    except WorkflowError as error:
+        return {"failure": " ".join(f"{problem.port}: {problem.message}" for problem in error.problems)}
+    except FerruleError as error:
+        return {"failure": redact(storable(str(error).partition(" failed: ")[2] or str(error)))}
+    except TimeoutError:
+        return {"failure": f"No answer came in {TRIAL_SECONDS} seconds. Check base_url, or try again."}
+    return {"success": f"{usage.model or 'The model'} answered in {time.monotonic() - since:.1f} s."}
+
+
+@router.post("/resume")
 async def resume(session: str, body: ResumeRequest, caller: Calling, studio: InStudio) -> Response:
     stored = caller.stored(session)
     start = start_of(stored, await caller.runs.records(stored))
-    return await caller.resume(session, body, await in_thread(_began, studio, session, start))
-
-
-def _began(studio: Studio, session: str, start: Start) -> Any:
-    """The store is shared with the command line, and a call that was meant for another folder must not run here."""
-    origin = start.record.origin or {}
-    if origin.get("cwd") == storable(os.getcwd()):
-        if "workflow" in origin:
-            return Workflow.from_dict(origin["workflow"])
-        if "flags" in origin:
-            return studio.agent if origin["flags"] == studio.origin.get("flags") else studio.rebuild(origin)
-    command = "ferrule resume" if "flags" in origin else "ferrule workflow resume" if "file" in origin else ""
-    advice = f"Go on with: {command} {shlex.quote(session)}" if command else "Resume it where it began."
-    raise Problem(409, "began_elsewhere", f"This run began in another folder or program. {advice}")
+    return await caller.resume(session, body, await in_thread(began, studio, session, start))

@@ -1,6 +1,7 @@
 import { useState } from "react";
 import type { Port } from "../../api/catalog";
 import { asText } from "../../ui/format";
+import { isComposing } from "../../ui/keys";
 import { fromText, notationOf, toText, type Notation } from "./values";
 
 export interface FieldProps {
@@ -57,6 +58,7 @@ function Text({ port, value, invalid, onChange }: FieldProps) {
   const draft = typed?.value === value ? typed : undefined;
   const notation = draft?.notation ?? notationOf(port, value);
   const hint = port.multiline && port.type === "text" ? port.description : "";
+  const isOneLine = !port.multiline && (notation === "text" || ["integer", "number"].includes(port.type));
   return (
     <textarea
       className={toText(value, notation).length > 100 ? "nodrag nowheel" : "nodrag"}
@@ -67,7 +69,15 @@ function Text({ port, value, invalid, onChange }: FieldProps) {
       title={notation === "lines" ? "One a line" : undefined}
       placeholder={(port.many ? "" : toText(port.default, "text")) || hint}
       value={draft?.text ?? toText(value, notation)}
-      onChange={({ target: { value: text } }) => {
+      onKeyDown={(event) => {
+        if (!isOneLine || event.key !== "Enter" || event.shiftKey || isComposing(event)) return;
+        event.preventDefault();
+        event.currentTarget.closest<HTMLElement>(".react-flow__node")?.focus();
+      }}
+      onChange={({ target: { value: entered }, nativeEvent }) => {
+        // A cell or a line that was copied brings its line break along.
+        const isPasted = (nativeEvent as InputEvent).inputType === "insertFromPaste";
+        const text = isOneLine && isPasted ? entered.replace(/\n$/, "") : entered;
         const next = fromText(text, notation);
         setTyped({ text, notation, value: next });
         onChange(next);

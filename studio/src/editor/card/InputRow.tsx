@@ -1,4 +1,5 @@
 import type { Port } from "../../api/catalog";
+import { asText } from "../../ui/format";
 import type { Card, Wire } from "../document";
 import { setInput } from "../edits";
 import { endEdit } from "../store";
@@ -13,6 +14,7 @@ interface Props {
   port: Port;
   feeds: Wire[];
   problems: string[];
+  warnings: string[];
   onInput: () => void;
 }
 
@@ -21,7 +23,7 @@ export function inputKey(port: Port, { inputs }: Card["data"]) {
   return [port.name, ...port.aliases].find((name) => Object.hasOwn(inputs, name));
 }
 
-export function InputRow({ node, data, port, feeds, problems, onInput }: Props) {
+export function InputRow({ node, data, port, feeds, problems, warnings, onInput }: Props) {
   const key = inputKey(port, data);
   const value = key && data.inputs[key];
   // An edge replaces a single value, and adds to those of a port that takes many.
@@ -45,13 +47,18 @@ export function InputRow({ node, data, port, feeds, problems, onInput }: Props) 
       ) : picker === "provider" ? (
         <ProviderField {...field} />
       ) : picker === "model" ? (
-        <ModelField {...field} provider={String(data.inputs.provider ?? "")} />
+        <ModelField {...field} provider={asText(data.inputs.provider ?? "")} />
       ) : (
         <Field {...field} />
       )}
       {problems.map((problem) => (
         <p key={problem} className="problem" role="alert">
           {problem}
+        </p>
+      ))}
+      {warnings.map((warning) => (
+        <p key={warning} className="problem warning" role="note">
+          {warning}
         </p>
       ))}
     </div>

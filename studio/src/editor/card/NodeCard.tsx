@@ -5,13 +5,16 @@ import { findPort, nodeType, unknownPort, type Port } from "../../api/catalog";
 import { askText } from "../../ui/dialogs";
 import { duration } from "../../ui/format";
 import { Status } from "../../ui/Status";
+import { useChecks } from "../checks";
 import { byId, bySource, byTarget, type Card } from "../document";
 import { renameNode } from "../edits";
+import { staleNodes } from "../progress";
 import { useRun } from "../run";
 import { useEditor } from "../store";
 import { inputKey, InputRow } from "./InputRow";
 import { Badge, isMinor } from "./looks";
 import { NodeResult } from "./NodeResult";
+import { ProviderTrial } from "./ProviderTrial";
 import { Socket } from "./Socket";
 
 function withUnknown(ports: Port[] = [], used: string[]): Port[] {
@@ -31,8 +34,11 @@ export const NodeCard = memo(function NodeCard({ id }: NodeProps<Card>) {
   const used = useEditor(
     useShallow((editor) => (bySource(editor.edges).get(id) ?? []).map((e) => e.sourceHandle)),
   );
-  const problems = useRun(useShallow((run) => run.problems.filter((problem) => problem.node === id)));
-  const state = useRun((run) => run.nodes.get(id));
+  const problems = useChecks(useShallow((checks) => checks.problems.filter(({ node }) => node === id)));
+  const warnings = useChecks(useShallow((checks) => checks.warnings.filter(({ node }) => node === id)));
+  const ranAs = useEditor((editor) => editor.ran?.nodes[data?.identity ?? ""]?.name ?? "");
+  const state = useRun((run) => run.nodes.get(ranAs));
+  const isStale = useEditor((editor) => staleNodes(editor).has(id));
   const [expanded, setExpanded] = useState(false);
   // A field that is emptied must not vanish under the caret.
   const [typedIn, setTypedIn] = useState("");
@@ -48,6 +54,7 @@ export const NodeCard = memo(function NodeCard({ id }: NodeProps<Card>) {
     port,
     feeds: incoming.filter((edge) => edge.targetHandle === port.name),
     problems: problems.filter((problem) => findPort([port], problem.port)).map(({ message }) => message),
+    warnings: warnings.filter((warning) => findPort([port], warning.port)).map(({ message }) => message),
   }));
   const main = rows.filter(
     ({ port, feeds, problems }) =>
@@ -59,7 +66,8 @@ export const NodeCard = memo(function NodeCard({ id }: NodeProps<Card>) {
       typedIn === port.name,
   );
   const general = problems.filter((problem) => !findPort(inputs, problem.port)).map(({ message }) => message);
-  const status = problems.length || !type ? "failed" : (state?.status ?? "");
+  const ran = isStale && state && ["completed", "skipped"].includes(state.status) ? "stale" : state?.status;
+  const status = problems.length || !type ? "failed" : (ran ?? "");
 
   return (
     <div className={`card ${status}`}>
@@ -71,11 +79,8 @@ export const NodeCard = memo(function NodeCard({ id }: NodeProps<Card>) {
           </button>
           <div className="kind clipped">{data.type}</div>
         </div>
-        {state?.status && (
-          <Status
-            status={state.status}
-            detail={state.status === "completed" ? duration(state.seconds) : undefined}
-          />
+        {ran && (
+          <Status status={ran} detail={ran === "completed" ? duration(state?.seconds ?? 0) : undefined} />
         )}
       </header>
       <div className="ports">
@@ -102,11 +107,13 @@ export const NodeCard = memo(function NodeCard({ id }: NodeProps<Card>) {
             {expanded ? "Fewer inputs" : `${rows.length - main.length} more`}
           </button>
         )}
+        {data.type === "Agent" && <ProviderTrial id={id} inputs={data.inputs} feeds={incoming} />}
       </div>
       <Remeasure id={id} layout={`${data.type} ${expanded} ${main.map(({ port }) => port.name)}`} />
       <NodeResult
         type={type}
-        state={state}
+        ranAs={ranAs}
+        isStale={isStale}
         problems={
           type || general.length ? general : ["This type is unknown. If it is yours, start with --nodes."]
         }

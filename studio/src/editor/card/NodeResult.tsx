@@ -1,52 +1,68 @@
-import { useLayoutEffect, useRef } from "react";
+import { useLayoutEffect, useRef, useState } from "react";
 import type { NodeType } from "../../api/catalog";
 import { Approval } from "../../journal/Approval";
 import { Code } from "../../ui/Code";
 import { Markdown } from "../../ui/Markdown";
-import type { NodeState } from "../progress";
-import { decide } from "../run";
+import { decide, useRun } from "../run";
 import { shownOutputs } from "./looks";
 
 interface Props {
   type?: NodeType;
-  state?: NodeState;
+  /** Its name in the latest run, if it was in it. */
+  ranAs: string;
+  isStale: boolean;
   problems: string[];
 }
 
 /** What the last run made of this node: its text as it comes, its outputs, its questions or its error. */
-export function NodeResult({ type, state, problems }: Props) {
+export function NodeResult({ type, ranAs, isStale, problems }: Props) {
+  const state = useRun((view) => view.nodes.get(ranAs));
+  const live = useRun((view) => view.heard.get(ranAs));
+  const canDecide = useRun((view) => view.run?.status === "paused");
+  const [asMarkdown, setAsMarkdown] = useState(false);
   const ref = useRef<HTMLDivElement>(null);
-  const streamed = state?.status === "completed" ? "" : state?.text;
+  // The texts of several items at once would be a jumble.
+  const streamed =
+    state?.status !== "completed" && state?.outputs.length === 1 && (live?.output ?? live?.text);
   useLayoutEffect(() => {
     if (streamed) ref.current?.scrollTo(0, ref.current.scrollHeight);
   }, [streamed]);
 
   const ports = shownOutputs(type);
-  const tasks = state && state.status !== "running" ? state.tasks : [];
-  const finished = tasks.map((task) => state?.outputs.get(task) ?? {});
-  const values = ports.flatMap(({ name }) => {
-    const given = finished.filter((outputs) => name in outputs).map((outputs) => outputs[name]);
-    return given.length ? [{ name, value: tasks.length === 1 ? given[0] : given }] : [];
+  const items = state && state.status !== "running" ? state.outputs : [];
+  const outputs = ports.flatMap(({ name }) => {
+    const given = items.filter((outputs) => name in outputs).map((outputs) => outputs[name]);
+    return given.length ? [{ name, value: items.length === 1 ? given[0] : given }] : [];
   });
-  const errors = state?.error ? [...problems, state.error] : problems;
-  if (!errors.length && !values.length && !streamed && !state?.note && !state?.pending.length) return null;
+  const values = streamed ? [{ name: "", value: streamed }] : outputs;
+  const pending = canDecide ? (state?.pending ?? []) : [];
+  const errors = [...problems, ...(state?.errors ?? [])];
+  if (!errors.length && !values.length && !live?.notice && !pending.length) return null;
+  const isText = values.length === 1 && typeof values[0]?.value === "string";
   return (
     <div className="result nodrag nokey">
-      {state?.note && <p className="note">{state.note}</p>}
-      {(streamed || values.length > 0) && (
+      {isStale && state && (
+        <p className="note">From before your changes. Run again to bring it up to date.</p>
+      )}
+      {live?.notice && <p className="note">{live.notice}</p>}
+      {values.length > 0 && (
         <div ref={ref} className="values nowheel" role="log" aria-label="Result">
-          {streamed && <Markdown text={streamed} />}
           {values.map(({ name, value }) =>
-            typeof value === "string" && ports.length === 1 ? (
-              <Markdown key={name} text={value} />
+            isText && asMarkdown ? (
+              <Markdown key={name} text={value as string} />
             ) : (
               <Code key={name} value={value} label={ports.length > 1 ? name : undefined} />
             ),
           )}
         </div>
       )}
-      {state?.pending.map((pending) => (
-        <Approval key={pending.id} pending={pending} onDecide={decide} />
+      {isText && (
+        <button className="quiet format" aria-pressed={asMarkdown} onClick={() => setAsMarkdown(!asMarkdown)}>
+          Markdown
+        </button>
+      )}
+      {pending.map((question, place) => (
+        <Approval key={question.id} pending={question} place={place} onDecide={decide} />
       ))}
       {errors.map((error) => (
         <p key={error} className="problem" role="alert">

@@ -48,7 +48,13 @@ export function isMinor(type: NodeType, port: Port, inputs: Inputs): boolean {
       return inputs.type !== "list";
     case "SchemaField.fields":
       return inputs.type !== "nested" && inputs.list_type !== "nested";
+    case "MCPTools.url":
+      return false;
     case "Agent.stream":
+    case "Agent.max_tokens":
+    case "Agent.temperature":
+    case "Agent.reasoning_effort":
+    case "Agent.max_steps":
     case "SchemaField.description":
     case "SchemaField.required":
       return true;

@@ -1,6 +1,7 @@
 /** Between an input's value and the text in its field. Text that does not parse is kept, for the check to name. */
 
 import type { Port } from "../../api/catalog";
+import { parseJson } from "../../api/json";
 import { asText } from "../../ui/format";
 
 export type Notation = "text" | "lines" | "json";
@@ -30,13 +31,8 @@ export function fromText(text: string, notation: Notation): unknown {
   if (notation === "lines") return text.split("\n").flatMap((line) => line.trim() || []);
   try {
     // NFKC reads the full-width digits that Chinese input methods give.
-    return JSON.parse(/^[-－\d０-９]/.test(text) ? text.normalize("NFKC") : text, refuseInexact);
+    return parseJson(/^[-－\d０-９]/.test(text) ? text.normalize("NFKC") : text);
   } catch {
     return text;
   }
-}
-
-function refuseInexact(_key: string, value: unknown) {
-  if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) throw new RangeError();
-  return value;
 }

@@ -1,0 +1,168 @@
+"""The list of sessions, and the routes that rename, fork and delete one.
+
+A session is named in the query, since one called `team/records` cannot be told from a route in a path.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from time import time
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Response
+
+from ferrule.journal.records import AnyRecord, ModelReplied, RunStarted, Steered
+from ferrule.journal.store import CHILD_MARK, SessionInfo
+from ferrule.runtime.protected import redact
+from ferrule.runtime.threads import in_thread
+from ferrule.server import routes
+from ferrule.server.caller import Calling, json_response
+from ferrule.server.problems import no_session
+from ferrule.server.runs import Runs
+from ferrule.server.studio.labels import Key, Label, key_of
+from ferrule.server.studio.state import MAX_LISTED, Facts, InStudio, Studio
+from ferrule.server.summary import find_start
+from ferrule.sessions import Sessions
+from ferrule.text.safe import one_line, storable
+
+MAX_TITLE = 200
+
+router = APIRouter(prefix="/studio")
+
+
+async def find_info(runs: Runs, session: str) -> SessionInfo:
+    for info in await runs.store.sessions(session, nested=CHILD_MARK in session) if session else ():
+        if info.id == session:
+            return info
+    raise no_session(one_line(session))
+
+
+async def status_now(runs: Runs, info: SessionInfo) -> str:
+    """An unfinished run is going on if any process holds its session, or the one around it."""
+    outermost = info.id.partition(CHILD_MARK)[0]
+    is_open = info.status == "unfinished"
+    if runs.is_running(info.id, info.status) or (is_open and await runs.recovery.is_held(outermost)):
+        return "running"
+    return info.status
+
+
+@dataclass
+class Listing:
+    runs: Runs
+    studio: Studio
+    labels: dict[Key, Label]
+
+    @classmethod
+    async def read(cls, runs: Runs, studio: Studio) -> "Listing":
+        return cls(runs, studio, await in_thread(studio.labels.read))
+
+    def label(self, info: SessionInfo) -> Label:
+        return self.labels.get(key_of(info), Label())
+
+    def title(self, info: SessionInfo) -> str:
+        return self.label(info).title or info.title or info.id
+
+    def _updated(self, info: SessionInfo) -> float:
+        return max(info.updated, self.label(info).forked)
+
+    async def latest(self) -> list[SessionInfo]:
+        """A new fork comes first, however old its last record is."""
+        infos = await self.runs.store.sessions(limit=MAX_LISTED)
+        if len(infos) == MAX_LISTED:
+            oldest, listed = infos[-1].updated, set(map(key_of, infos))
+            for key, label in self.labels.items():
+                if label.forked > oldest and key not in listed:
+                    infos += [info for info in await self.runs.store.sessions(key[0]) if key_of(info) == key]
+        return sorted(infos, key=self._updated, reverse=True)
+
+    async def _facts(self, info: SessionInfo, query: str) -> Facts:
+        """Each session is read again only when it has grown, or for another search."""
+        facts = self.studio.facts.get(info.id)
+        if facts and facts.of == (info.created, info.records) and query in ("", facts.query):
+            return facts
+        records = await self.runs.store.read(info.id)
+        facts = Facts((info.created, info.records), query)
+        facts.matches = bool(query) and any(query in text.casefold() for text in _said(records))
+        if start := find_start(records) or find_start(records[:1]):
+            facts.folder, facts.user = (start.record.origin or {}).get("cwd"), start.record.user
+            facts.began_as = start.note.get("session")
+        self.studio.facts.keep(info.id, facts)
+        return facts
+
+    async def matches(self, info: SessionInfo, query: str) -> bool:
+        facts = await self._facts(info, query)
+        names = (self.title(info), info.id, facts.folder or "", facts.user or "")
+        return facts.matches or any(query in name.casefold() for name in names)
+
+    async def describe(self, info: SessionInfo) -> dict[str, Any]:
+        facts, label = await self._facts(info, ""), self.label(info)
+        status = await status_now(self.runs, info)
+        copied_from = facts.began_as if facts.began_as != info.id and CHILD_MARK not in info.id else None
+        return {
+            "id": info.id,
+            "title": self.title(info),
+            "status": "forked" if status == "unfinished" and label.cut == info.records else status,
+            "created": info.created,
+            "updated": self._updated(info),
+            "folder": facts.folder,
+            "user": facts.user,
+            "parent": label.parent or copied_from,
+        }
+
+    async def family(self, info: SessionInfo) -> list[SessionInfo]:
+        """A session and its forks share their first record."""
+        return [one for one in await self.latest() if (one.created, one.title) == (info.created, info.title)]
+
+
+def _said(records: Sequence[AnyRecord]) -> Iterator[str]:
+    for record in records:
+        if isinstance(record, RunStarted):
+            yield from (message.content for message in record.messages)
+        elif isinstance(record, ModelReplied | Steered):
+            yield record.message.content
+
+
+@router.get("/sessions")
+async def list_sessions(caller: Calling, studio: InStudio, limit: routes.Limit, query: str = "") -> Response:
+    listing, query = await Listing.read(caller.runs, studio), query.strip().casefold()
+    found: list[dict[str, Any]] = []
+    for info in await listing.latest():
+        if len(found) < limit and (not query or await listing.matches(info, query)):
+            found.append(await listing.describe(info))
+    return json_response(found)
+
+
+@router.get("/family")
+async def read_family(session: str, caller: Calling, studio: InStudio) -> Response:
+    listing = await Listing.read(caller.runs, studio)
+    members = await listing.family(await find_info(caller.runs, session))
+    members.sort(key=lambda info: listing.label(info).forked)
+    return json_response([await listing.describe(info) for info in members])
+
+
+@router.put("/title", status_code=204)
+async def rename(
+    session: str, title: Annotated[str, Body(embed=True)], caller: Calling, studio: InStudio
+) -> None:
+    info, listing = await find_info(caller.runs, session), await Listing.read(caller.runs, studio)
+    label = listing.label(info)._replace(title=one_line(redact(storable(title)), MAX_TITLE))
+    await in_thread(studio.labels.write, key_of(info), label)
+
+
+@router.post("/fork")
+async def fork(
+    session: str, at: Annotated[int, Body(embed=True)], caller: Calling, studio: InStudio
+) -> dict[str, str]:
+    original, listing = await find_info(caller.runs, session), await Listing.read(caller.runs, studio)
+    number = len(await listing.family(original))
+    made = await find_info(caller.runs, await Sessions(caller.runs.store).afork(session, at))
+    title = f"Fork {number}: {original.title or session}"
+    await in_thread(studio.labels.write, key_of(made), Label(title, session, made.records, time()))
+    return {"id": made.id}
+
+
+@router.delete("/session", status_code=204)
+async def delete(session: str, caller: Calling, studio: InStudio) -> None:
+    info = await find_info(caller.runs, session)
+    await routes.delete_session(session, caller)
+    studio.facts.pop(session, None)
+    await in_thread(studio.labels.remove, key_of(info))

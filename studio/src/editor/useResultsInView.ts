@@ -1,0 +1,33 @@
+import { useReactFlow } from "@xyflow/react";
+import { useEffect } from "react";
+import { isBusy, useRun } from "./run";
+import { FRAMING } from "./ZoomButtons";
+
+/** Cards grow as their results are drawn, and are measured a moment later. */
+const MEASURED_MS = 150;
+const READABLE_ZOOM = 0.5;
+
+/** When a run stops, the view moves if a result, an error or a question lies beyond its edge. */
+export function useResultsInView() {
+  const flow = useReactFlow();
+  useEffect(() => {
+    function reveal() {
+      const view = document.querySelector(".react-flow")?.getBoundingClientRect();
+      const urgent = document.querySelectorAll(".card:is(.failed, .paused) .result");
+      const results = [...(urgent.length ? urgent : document.querySelectorAll(".card .result"))];
+      if (!view || results.every((result) => isWithin(result.getBoundingClientRect(), view))) return;
+      const { width, height } = flow.getNodesBounds(flow.getNodes());
+      const allFit = Math.min(view.width / width, view.height / height) >= READABLE_ZOOM;
+      const nodes = results.map((result) => ({
+        id: result.closest<HTMLElement>("[data-id]")?.dataset.id ?? "",
+      }));
+      void flow.fitView({ ...FRAMING, maxZoom: flow.getZoom(), nodes: allFit ? undefined : nodes });
+    }
+    return useRun.subscribe((now, before) => {
+      if (isBusy(before) && !isBusy(now)) setTimeout(reveal, MEASURED_MS);
+    });
+  }, [flow]);
+}
+
+const isWithin = (box: DOMRect, view: DOMRect) =>
+  box.left >= view.left && box.right <= view.right && box.top >= view.top && box.bottom <= view.bottom;
