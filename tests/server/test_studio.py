@@ -241,3 +241,27 @@ def test_a_missing_page_is_explained(tmp_path, monkeypatch):
     (tmp_path / "problem.txt").write_text("Node.js v18.0.0 is too old.")
     with pytest.raises(ConfigError, match=r"(?s)v18.0.0 is too old.*pip install"):
         static.check_page()
+
+
+def finished(studio, session):
+    while (found := ask(studio, "GET", f"/studio/journal?session={session}").json)["run"][
+        "status"
+    ] == "running":
+        time.sleep(0.02)
+    return found
+
+
+def test_a_message_keeps_a_sessions_own_agent_and_never_moves_it_to_this_folder(studio, provider):
+    top, env = studio.folder.parent, {**os.environ, **provider.environment}
+    for session, place in (("mine", studio.folder), ("theirs", top)):
+        flags = ["--tools=files", "--ask=all", "--instructions=Rhyme.", "--session", session]
+        command = [sys.executable, "-m", "ferrule", "run", "a.txt", *flags, "--store", top / "s.db"]
+        assert subprocess.run(command, cwd=place, env=env, capture_output=True).returncode == 3
+    refusal = ask(studio, "POST", "/studio/chat", {"prompt": "b.txt", "session": "theirs"})
+    assert (refusal.status, f"another folder, {top}." in refusal.text) == (409, True)
+    assert len(finished(studio, "theirs")["run"]["pending"]) == 1
+    for prompt in ("b.txt", "c.txt"):
+        assert ask(studio, "POST", "/studio/chat", {"prompt": prompt, "session": "mine"}).status < 300
+        # The token must not become a user, or notes would be lost at each restart.
+        assert finished(studio, "mine")["run"]["user"] is None
+        assert "Rhyme." in str(provider.requests[-1]) and "calculate" not in str(provider.requests[-1])

@@ -22,6 +22,11 @@ expect = pytest.importorskip("playwright.sync_api").expect
 
 LONG_ID = 1234567890123456789
 STREAM = {"Content-Type": "text/event-stream"}
+TWO_CLICKS = """async () => {
+    const click = () => document.querySelector(".approval .primary")?.click();
+    click();
+    await new Promise((resolve) => setTimeout(() => resolve(click()), 400));
+}"""
 AGENT = '''
 from ferrule import Agent, tool
 from ferrule.graph import interrupt
@@ -94,10 +99,8 @@ def test_long_numbers_are_exact_and_two_clicks_approve_once(shop, provider):
     ui.say("Refund them.")
     cards = ui.chat.get_by_role("region", name="Run refund?")
     expect(cards.first).to_contain_text(str(LONG_ID))
-    approve = ui.button("Approve").first
-    approve.click()
-    ui.page.wait_for_timeout(400)
-    approve.dispatch_event("click")  # Whichever card is first by now, and whether or not it is ready.
+    expect(ui.button("Approve").first).to_be_enabled()
+    ui.page.evaluate(TWO_CLICKS)
     expect(ui.calls.first).to_contain_text("Done")
     expect(ui.button("Approve")).to_be_enabled()
     expect(ui.calls.last).to_contain_text("Waiting")
@@ -212,6 +215,8 @@ def test_a_reply_that_is_stopped_filtered_or_in_chinese_is_shown_as_it_is(ui, pr
     ui.say("Three.")
     expect(ui.chat).to_contain_text("Once upon a time")
     ui.button("Stop the reply").click()
+    expect(ui.button("Resume")).to_be_visible()
+    ui.page.reload()
     expect(ui.chat).to_contain_text("Once upon a timeThe reply was cut short")
 
     ui.button("New chat").click()
@@ -228,7 +233,12 @@ def test_changed_files_have_diffs_and_a_rewind_restores_them(launch, visit, prov
         call("edit_file", path="notes.txt", old_str=old, new_str=new)
         for old, new in (("one", "1"), ("two", "2"))
     ]
-    provider.script += [call("read_file", path="notes.txt"), *edits, "Done."]
+    provider.script += [
+        call("read_file", path="notes.txt"),
+        *edits,
+        call("bash", command="echo 3 >> notes.txt"),
+        "Done.",
+    ]
     ui = visit(launch("--ask", "none"))
     ui.say("Use digits.")
     expect(ui.chat).to_contain_text("Done.")
@@ -236,18 +246,23 @@ def test_changed_files_have_diffs_and_a_rewind_restores_them(launch, visit, prov
     edit = ui.expand("edit_file")
     expect(edit).to_contain_text("1 file changed")
     expect(edit.locator(".removed, .added")).to_have_text(["-one", "+1"])
+    expect(ui.expand("bash").locator(".removed, .added")).to_have_text(["+3"])
     ui.button("Rewind to here", edit).click()
     ui.button("Restore the files").click()
     expect(ui.timeline.get_by_role("listitem", name="edit_file")).to_have_count(1)
     assert notes.read_text() == "1\ntwo\n"
+    notes.write_text("mine")
     ui.button("Rewind to before this run").click()
     ui.button("Restore the files").click()
-    expect(ui.chat).not_to_contain_text("Use digits.")
-    assert notes.read_text() == "one\ntwo\n"
+    expect(ui.dialog).to_contain_text("notes.txt")
+    ui.button("Restore the others").click()
+    expect(ui.dialog).to_contain_text("Left as they are")
+    expect(ui.chat.locator(".bubble")).to_have_count(0)
+    assert notes.read_text() == "mine"
 
 
 def test_attachments_reach_the_model_and_one_that_cannot_be_read_is_handed_back(ui, provider):
-    provider.script.append("Seen.")
+    provider.script += [call("ask_user", question="Which year?", choices=["This", "Next"]), "Seen."]
     files = {"plan.docx": docx(paragraph("Launch in May.")), "dot.png": png(), "odd.bin": bytes(range(256))}
     ui.chat.locator("[type=file]").set_input_files(
         [
@@ -259,7 +274,9 @@ def test_attachments_reach_the_model_and_one_that_cannot_be_read_is_handed_back(
     expect(ui.toast).to_contain_text("odd.bin is neither text nor")
     ui.button("Remove odd.bin").click()
     ui.button("Send").click()
+    ui.button("Next").click()
     expect(ui.chat).to_contain_text("Seen.")
+    assert provider.requests[1]["messages"][-1]["content"] == "Next"
     expect(ui.chat.locator(".file")).to_have_text(["plan.docx", "dot.png"])
     sent = json.dumps(provider.requests[0]["messages"])
     assert "Launch in May." in sent and "data:image/png;base64," in sent

@@ -134,6 +134,28 @@ def test_a_small_window_keeps_run_results_and_new_nodes_in_sight(ui, provider, f
         expect(node).to_be_in_viewport(ratio=0.99)
 
 
+def test_a_script_waits_for_approval_on_its_node_and_shows_its_inner_calls(ui, provider, folder):
+    pytest.importorskip("pydantic_monty", reason="needs the 'code' extra")
+    script = 'total = await calculate(expression="6 * 7")\nawait write_file(path="n.txt", content=str(total))'
+    provider.script += [call("run_code", code=script), "Saved."]
+    nodes = {
+        "files": {"type": "FileTools", "inputs": {"approval": ["write"]}},
+        "code": {"type": "CodeMode", "inputs": {"tools": ["calculator"]}},
+        "writer": {"type": "Agent", "inputs": {"prompt": "Write."}},
+    }
+    write(folder / "w.json", nodes, [["files.tools", "code.tools"], ["code.tools", "writer.tools"]])
+    ui.open("w.json")
+    ui.run("Waiting")
+    ui.button("Approve", ui.node("writer").get_by_role("region", name="Run write_file?")).click()
+    expect(ui.result("writer")).to_have_text("Saved.")
+    assert (folder / "n.txt").read_text() == "42"
+    ui.page.get_by_title("Show the timeline").click()
+    ui.expand("writer")
+    inner = ui.expand("run_code").get_by_role("listitem")
+    expect(inner.locator(".name")).to_contain_text(["calculate", "write_file"])
+    expect(ui.expand("write_file").locator(".added")).to_have_text("+42")
+
+
 def test_a_button_tests_the_model_and_its_advice_fits_the_editor(ui, provider):
     provider.script += [error(401, "You didn't provide an API key.", type="invalid_request_error"), "OK"]
     ui.drop("Agent", 400, 60)

@@ -43,7 +43,7 @@ def command(
 ) -> None:
     """Edit and run the workflows in FOLDER, chat with an agent that works there, and read past sessions.
 
-    The flags that describe an agent are for the chat. Its tools are files, shell, calculator and any skills,
+    The flags that describe an agent are for the chat. Its tools are files, shell, calculator, ask and any skills,
     and those that change anything ask first, unless --tools, --ask or --agent says otherwise.
     """
     from ferrule.server import serve
@@ -118,9 +118,11 @@ def _with_defaults(flags: AgentFlags, store: str | None) -> AgentFlags:
     """They are written out as flags, so that `ferrule resume` builds the same agent."""
     if flags.ask is None and not (flags.agent and flags.build(store).settings["approval"] is not None):
         flags = replace(flags, ask=CHANGING)
-    if flags.agent:
+    if flags.agent or flags.tools is not None:
         return flags
-    return replace(flags, tools=default_tools(flags.model, _tell) if flags.tools is None else flags.tools)
+    return replace(
+        flags, tools=",".join(dict.fromkeys([*default_tools(flags.model, _tell).split(","), "ask"]))
+    )
 
 
 def _usual_port() -> int:

@@ -88,12 +88,16 @@ class RewindRequest(Strict):
         description="How many records still count. Left out, those before the latest prompt.",
     )
     files: bool = Field(default=True, description="Restore the files that the run changed.")
+    keep_changed: bool = Field(default=False, description="Leave those that have changed since, and go on.")
 
 
 class Rewind(BaseModel):
     to: int
     restored: list[str]
     not_undone: list[dict[str, Any]]
+    kept: list[str] = []
+    left_out: list[str] = []
+    set_aside: str | None = None
 
 
 class Erased(BaseModel):

@@ -28,6 +28,7 @@ from ferrule.server.summary import find_start, start_of
 from ferrule.server.wire import public
 from ferrule.sessions import Sessions
 from ferrule.text.safe import one_line
+from ferrule.toolkits.files.undo import FilesChanged
 from ferrule.workflow import Workflow, node_types
 
 MAX_PAGE = 1000
@@ -204,12 +205,20 @@ async def rewind_session(session: str, caller: Calling, body: b.RewindRequest | 
     """Go back to before the latest prompt, or to a record. The later records stay in the journal."""
     body, stored = body or b.RewindRequest(), _outermost(await caller.find(session))
     await caller.runs.settle(stored)
-    done = await Sessions(caller.runs.store).arewind(stored, body.to, files=body.files)
+    sessions = Sessions(caller.runs.store)
+    try:
+        done = await sessions.arewind(stored, body.to, files=body.files, keep_changed=body.keep_changed)
+    except FilesChanged as error:
+        advice = FilesChanged(error.paths, "restore only the others")
+        message = (
+            "Some files have changed since, so none was restored." if caller.is_customer else str(advice)
+        )
+        raise Problem(409, "files_changed", message) from None
     if caller.is_customer:
         return json_response(
             {"to": done.to, "restored": [], "not_undone": [*map(customers.event, done.not_undone)]}
         )
-    return json_response({"to": done.to, "restored": done.restored, "not_undone": done.not_undone})
+    return json_response({name: getattr(done, name) for name in b.Rewind.model_fields})
 
 
 @router.delete("/users/{user:path}", response_model=b.Erased)

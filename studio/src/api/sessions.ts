@@ -22,8 +22,8 @@ export const resume = (session: string, decisions: Record<string, Decision> = {}
 export const cancel = (session: string) => change<Run>("POST", `${sessionPath(session)}/cancel`);
 export const fork = (session: string, at: number) =>
   change<{ id: string }>("POST", studioPath("fork", { session }), { at });
-export const rewind = (session: string, to: number, files: boolean) =>
-  change<Rewind>("POST", `${sessionPath(session)}/rewind`, { to, files });
+export const rewind = (session: string, to: number, how: { files: boolean; keep_changed?: boolean }) =>
+  change<Rewind>("POST", `${sessionPath(session)}/rewind`, { to, ...how });
 export const rename = (session: string, title: string) =>
   change("PUT", studioPath("title", { session }), { title });
 export const remove = (session: string) => change("DELETE", studioPath("session", { session }));

@@ -42,6 +42,9 @@ export interface Session {
 export interface Rewind {
   restored: string[];
   not_undone: { name: string; args: unknown }[];
+  kept: string[];
+  left_out: string[];
+  set_aside: string | null;
 }
 
 export interface Passage {

@@ -31,7 +31,7 @@ export function StepDetails({ session, step, drawSteps }: Props) {
       {text && (kind === "reply" ? <Markdown text={text} /> : <Code value={text} />)}
       {kind === "reply" && !text && <p className="muted">It wrote no text.</p>}
       <Sources sources={step.sources} />
-      {args !== undefined && <Code label="Arguments" value={args} />}
+      {args !== undefined && <Code {...asWritten(args)} />}
       {!!work?.decisions.length && <Code label="Decisions" value={work.decisions.join("\n")} />}
       {work?.position !== undefined && (
         <NestedRuns session={session} step={step} position={work.position} drawSteps={drawSteps} />
@@ -39,11 +39,17 @@ export function StepDetails({ session, step, drawSteps }: Props) {
       {!!work?.kept.length && <Code label="Kept by once()" value={work.kept} />}
       {result !== undefined && <Code label="Result" value={result} />}
       <Attached media={step.media} />
-      {!!work?.edited.length && <Diffs key={step.number} session={session} call={work.id} />}
-      {!!work?.touched.length && <Code label="Files that changed" value={work.touched.join("\n")} />}
+      {!!work?.files.size && <Diffs key={step.number} session={session} call={work.id} />}
       {kind === "state" && <GraphState session={session} at={step.number} />}
     </div>
   );
+}
+
+/** A script or a command is far easier to read as it is than inside JSON. */
+function asWritten(args: unknown) {
+  const [only, ...others] = Object.entries(args ?? {});
+  const isOneText = typeof only?.[1] === "string" && !others.length;
+  return isOneText ? { label: only[0], value: only[1] } : { label: "Arguments", value: args };
 }
 
 /** A step that ran to an end has a duration, whether or not it went well. */
@@ -82,7 +88,7 @@ function NestedRuns({ session, step, position, drawSteps }: Props & { position: 
   return (
     <>
       {names.slice(0, shown).map((name) => (
-        <NestedRun key={name} session={name} drawSteps={drawSteps} />
+        <NestedRun key={name} session={name} step={step} drawSteps={drawSteps} />
       ))}
       {names.length > shown && (
         <button className="quiet" onClick={() => setShown(shown + NESTED_AT_A_TIME)}>
@@ -93,9 +99,11 @@ function NestedRuns({ session, step, position, drawSteps }: Props & { position: 
   );
 }
 
-function NestedRun({ session, drawSteps }: Omit<Props, "step">) {
+function NestedRun({ session, step, drawSteps }: Props) {
   const { runs, passages } = useJournal(session);
-  return <Passages value={passages}>{drawSteps(session, runs.at(-1)?.steps ?? [])}</Passages>;
+  const shownAbove = asWritten(step.args).value;
+  const steps = runs.at(-1)?.steps.filter(({ kind, text }) => kind !== "prompt" || text !== shownAbove) ?? [];
+  return <Passages value={passages}>{drawSteps(session, steps)}</Passages>;
 }
 
 function Diffs({ session, call }: { session: string; call: string }) {

@@ -48,7 +48,7 @@ class Reader {
   private known = new Map<string, Working>();
   private open = new Set<Working>();
   private number = 0;
-  private model = "Model";
+  private model = "";
   private isGraph = false;
 
   read(record: JournalRecord, position: number) {
@@ -79,7 +79,7 @@ class Reader {
   }
 
   private plan(kind: "call" | "node", id: string, name: string, args?: unknown) {
-    const lists = { pending: [], decisions: [], kept: [], edited: [], touched: [] };
+    const lists = { pending: [], decisions: [], kept: [], files: new Set<string>() };
     const work: Work = { id, name, phase: "new", ...lists };
     const step = this.add({ kind, title: kind === "call" ? name : id, args, work });
     this.known.set(id, step);
@@ -120,9 +120,12 @@ class Reader {
     const { content: text, reasoning, usage, sources, finish } = reply;
     for (const { name, args } of reply.provider_calls)
       this.add({ kind: "call", title: `${name} (by the provider)`, args, status: "completed" });
-    this.add({ kind: "reply", title: this.model, text, reasoning, usage, sources, seconds });
+    // A script's calls are stored as replies too, though no model made them.
+    if (this.model || text)
+      this.add({ kind: "reply", title: this.model || "Reply", text, reasoning, usage, sources, seconds });
     if (finish !== "stop") this.note(FINISHES[finish]);
-    else if (!text.trim() && !reply.tool_calls.length) this.note("The model gave an empty reply.");
+    else if (this.model && !text.trim() && !reply.tool_calls.length)
+      this.note("The model gave an empty reply.");
     for (const { id, name, args } of reply.tool_calls) this.plan("call", id, name, args);
   }
 
@@ -174,7 +177,7 @@ class Reader {
     if (content !== null && ["completed", "paused"].includes(status)) {
       this.add({ kind: "reply", title: "Delivered by a hook", text: content });
     } else if (content) {
-      this.add({ kind: "reply", title: this.model, text: content, status });
+      this.add({ kind: "reply", title: this.model || "Reply", text: content, status });
       this.note("The reply was cut short here. The model will not see this part.");
     }
     // A cut at the last step takes the end along, so that the run is not left unfinished.
@@ -213,9 +216,9 @@ class Reader {
       case "node_kept":
         return work.kept.push(record.value);
       case "file_changed":
-        return work.edited.includes(record.path) || work.edited.push(record.path);
+        return work.files.add(record.path);
       case "checkpointed":
-        return (work.touched = [...new Set([...work.touched, ...record.changed])]);
+        return record.changed.forEach((path) => work.files.add(path));
       case "node_failed":
         work.phase = "failed";
         return Object.assign(step, { result: record.error, seconds: record.at - (work.since ?? record.at) });

@@ -42,9 +42,8 @@ export interface Work {
   pending: Pending[];
   decisions: string[];
   kept: unknown[];
-  /** By file tools, whose changes have diffs, and by commands. */
-  edited: string[];
-  touched: string[];
+  /** Those that it changed. */
+  files: Set<string>;
 }
 
 export const isOwn = ({ id }: Work, question: Pending) => !question.id.startsWith(`${id}/`);

@@ -40,8 +40,6 @@ class Reading {
   private gathered = "";
   private frame?: number;
   private frameMs = 0;
-  /** The text that the stream took back last, which it does just before a run's end. */
-  private withdrawn = "";
 
   constructor(private session: string) {
     void this.keepUp();
@@ -103,13 +101,7 @@ class Reading {
       if (event.type === "node_started") heard.delete(event.node);
       if (event.type === "nested")
         heard.set(event.source, overhear(heard.get(event.source) ?? QUIET, event.event));
-      if (event.type === "text_reset") this.withdrawn = live.text;
-      if ("at" in event && count > this.records.length) {
-        if (event.type === "run_ended" && !["completed", "paused"].includes(event.status))
-          event.content ??= this.withdrawn;
-        this.records.push(event);
-        this.withdrawn = "";
-      }
+      if ("at" in event && count > this.records.length) this.records.push(event);
       live = hear(live, event);
     }
     this.update({ live, heard });

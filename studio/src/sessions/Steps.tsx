@@ -60,7 +60,7 @@ function StepRow({ session, step, cuts }: { session: string; step: Step; cuts?: 
   const { kind, title, text, args, result, usage, media, work } = step;
   const [open, setOpen] = useState(false);
   const Icon = ICONS[kind];
-  const changed = work ? work.edited.length + work.touched.length : 0;
+  const changed = work?.files.size ?? 0;
 
   return (
     <li className={`step is-${kind}`} aria-label={title}>

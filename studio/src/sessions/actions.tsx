@@ -1,8 +1,9 @@
 /** What a person can do to a whole session. */
 
+import { ApiError } from "../api/client";
 import { parseJson } from "../api/json";
 import * as api from "../api/sessions";
-import type { Run } from "../api/types";
+import type { Rewind, Run } from "../api/types";
 import type { Journal } from "../journal/watch";
 import { showTimeline, useLayout } from "../layout";
 import { Code } from "../ui/Code";
@@ -28,17 +29,27 @@ export async function rewind(session: string, to: number) {
   const choices = { "Keep the files": "plain", "Restore the files": "primary" } as const;
   const answer = await choose("Rewind this session?", message, choices);
   if (!answer) return;
-  const { restored, not_undone } = await api.rewind(session, to, answer === "Restore the files");
-  if (!not_undone.length) return toast(`Rewound, and ${count(restored.length, "file")} restored.`);
-  void show("Rewound, but not all could be undone", () => (
-    <>
-      <Code
-        label="May have had effects that remain"
-        value={not_undone.map(({ name, args }) => `${name} ${gist(args)}`).join("\n")}
-      />
-      {restored.length > 0 && <Code label="Restored" value={restored.join("\n")} />}
-    </>
-  ));
+  const files = answer === "Restore the files";
+  const done = await api.rewind(session, to, { files }).catch(async (error) => {
+    if (!(error instanceof ApiError) || error.code !== "files_changed") throw error;
+    const goOn = await choose("Some files have changed", error.message, { "Restore the others": "primary" });
+    return goOn && api.rewind(session, to, { files, keep_changed: true });
+  });
+  if (done) tellOfRewind(done);
+}
+
+function tellOfRewind({ restored, not_undone, kept, left_out, set_aside }: Rewind) {
+  const remains = Object.entries({
+    "Calls whose effects may remain": not_undone.map(({ name, args }) => `${name} ${gist(args)}`),
+    "Left as they are, since they have changed": kept,
+    "Not restored, since there is no copy": left_out,
+    "What was replaced is in": set_aside ? [set_aside] : [],
+  }).filter(([, lines]) => lines.length);
+  const title = `Rewound, and ${count(restored.length, "file")} restored`;
+  if (!remains.length) return toast(title);
+  void show(title, () =>
+    remains.map(([label, lines]) => <Code key={label} label={label} value={lines.join("\n")} />),
+  );
 }
 
 export async function rename(session: string, title: string) {

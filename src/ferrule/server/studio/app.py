@@ -1,6 +1,7 @@
 """Putting the studio together."""
 
 from ferrule.server import Access, App, Limits, create_app
+from ferrule.server.guard import key_prefix
 from ferrule.server.studio import catalog, chat, files, journal, runs, sessions, static
 from ferrule.server.studio.state import CHAT, Studio
 
@@ -16,7 +17,7 @@ def create_studio(studio: Studio) -> App:
         access=Access(keys=[studio.token], shared=True, public=static.PUBLIC),
         limits=Limits(grace_seconds=_GRACE_SECONDS),
         deployment=studio.deployment,
-        runner=runs.CanvasRunner(),
+        runner=runs.StudioRunner(key_prefix(studio.token).removesuffix(":")),
     )
     app.state.studio = studio
     app.runs.origins = {CHAT: studio.origin}

@@ -1,13 +1,21 @@
-"""What a call did to files. A journal keeps only what undoes a change, so this works back from the disk."""
+"""What a call did to files.
+
+A command's checkpoint has each file before and after. For a file tool the journal keeps only what undoes the
+change, so its diff is found by working back from the disk.
+"""
 
 import hashlib
 import io
-from collections.abc import Sequence
-from itertools import groupby
+import os
+import stat
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby, islice
 
 from ferrule.errors import FerruleError
-from ferrule.journal.records import FileChanged
+from ferrule.journal.records import Checkpointed, FileChanged
 from ferrule.text.decoding import SAMPLE_BYTES, decode_text, encoding_of
+from ferrule.toolkits.checkpoints.store import open_store
 from ferrule.toolkits.files.diff import diff_text
 from ferrule.toolkits.files.disk import Splice, open_content, spliced
 
@@ -15,26 +23,65 @@ MAX_BYTES = 2 << 20
 MAX_DIFF_CHARS = 20_000
 MAX_FILES = 100
 
-_UNKNOWN = f"No diff: the file has since been changed outside this session, or is over {MAX_BYTES >> 20} MB."
+_UNKNOWN = f"No diff: the file is over {MAX_BYTES >> 20} MB, or no copy of it from then is left."
+
+Change = FileChanged | Checkpointed
 
 
-def diffs_of(own: Sequence[FileChanged], every: Sequence[FileChanged]) -> list[dict[str, str]]:
+def diffs_of(own: Sequence[Change], every: Sequence[Change]) -> list[dict[str, str]]:
     """`every` has all changes of the session and its nested runs in order, with `own` among them. This blocks."""
-    wanted = set(map(id, own))
-    found: list[dict[str, str]] = []
-    for path in [*dict.fromkeys(change.path for change in own)][:MAX_FILES]:
-        changes = (change for change in every if change.path == path)
-        writes = [[*spans] for _, spans in groupby(changes, lambda c: (c.call_id, c.before, c.after))]
-        content, diffs = _on_disk(path), []
-        for write in reversed(writes):
-            after = b"" if write[0].after is None else content
-            is_known = write[0].after in (None, hashlib.sha256(after).hexdigest())
-            if is_known:
-                content = b"" if write[0].before is None else _before(after, write)
-            if id(write[0]) in wanted:
-                diffs.append({"path": path, "diff": _diff(content, after) if is_known else _UNKNOWN})
-        found += reversed(diffs)
-    return found
+    return [{"path": path, "diff": diff} for path, diff in islice(_diffs(own, every), MAX_FILES)]
+
+
+def _diffs(own: Sequence[Change], every: Sequence[Change]) -> Iterator[tuple[str, str]]:
+    wanted, roots = set(map(id, own)), {change.root for change in every if isinstance(change, Checkpointed)}
+    for path in dict.fromkeys(change.path for change in own if isinstance(change, FileChanged)):
+        changes = [change for change in every if isinstance(change, FileChanged) and change.path == path]
+        yield from ((path, diff) for diff in _of_file_tools(changes, wanted, roots))
+    for change in own:
+        if isinstance(change, Checkpointed) and change.changed:
+            yield from _of_command(change)
+
+
+def _of_file_tools(changes: Sequence[FileChanged], wanted: set[int], roots: Collection[str]) -> list[str]:
+    writes = [[*spans] for _, spans in groupby(changes, lambda c: (c.call_id, c.before, c.after))]
+    content, diffs = _on_disk(changes[0].path), []
+    for write in reversed(writes):
+        digest = write[0].after
+        # If a later command changed the file, its checkpoint has it as this write left it.
+        after = content if hashlib.sha256(content).hexdigest() == digest else _copy(roots, digest)
+        if after is not None:
+            content = b"" if write[0].before is None else _before(after, write)
+        if id(write[0]) in wanted:
+            diffs.append(_diff(content, after))
+    return diffs[::-1]
+
+
+def _of_command(record: Checkpointed) -> Iterator[tuple[str, str]]:
+    checkpoint = None
+    with suppress(OSError), open_store(record.root) as store:
+        checkpoint = store.checkpoint(record.checkpoint)
+    for path in record.changed:
+        changes = [change for change in checkpoint.changes if change.path == path] if checkpoint else []
+        states = (changes[0].before, changes[-1].after) if changes else ()
+        if not any(state and stat.S_ISDIR(state.mode) for state in states):
+            contents = [_copy([record.root], state and state.content) for state in states]
+            yield os.path.join(record.root, path), _diff(*contents) if contents else _UNKNOWN
+
+
+def _copy(roots: Collection[str], digest: str | None) -> bytes | None:
+    """The content with this digest, where no digest means no file. None if no checkpoint has it."""
+    if digest is None:
+        return b""
+    for root in roots:
+        content = b""
+        with suppress(OSError), open_store(root) as store:
+            for part in store.read(digest):
+                if len(content := content + part) > MAX_BYTES:
+                    return None
+        if hashlib.sha256(content).hexdigest() == digest:
+            return content
+    return None
 
 
 def _on_disk(path: str) -> bytes:
@@ -50,7 +97,9 @@ def _before(after: bytes, write: Sequence[FileChanged]) -> bytes:
     return b"".join(spliced(io.BytesIO(after), [Splice(span.start, span.end, span.old) for span in write]))
 
 
-def _diff(before: bytes, after: bytes) -> str:
+def _diff(before: bytes | None, after: bytes | None) -> str:
+    if before is None or after is None:
+        return _UNKNOWN
     if any(data and encoding_of(data[:SAMPLE_BYTES]) is None for data in (before, after)):
         return f"A binary file went from {len(before):,} to {len(after):,} bytes."
     return diff_text(decode_text(before), decode_text(after), MAX_DIFF_CHARS)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 
 from ferrule.citations import Citation, cited
 from ferrule.journal.graph_records import GraphStarted
-from ferrule.journal.records import AnyRecord, CallFinished, FileChanged, ModelReplied
+from ferrule.journal.records import AnyRecord, CallFinished, Checkpointed, FileChanged, ModelReplied
 from ferrule.journal.store import CHILD_MARK, child_session, latest_start, status_of
 from ferrule.runtime.threads import in_thread
 from ferrule.server.caller import Calling, json_response
@@ -67,7 +67,10 @@ async def list_nested(session: str, position: Count, caller: Calling) -> list[st
 async def read_diffs(session: str, call: str, caller: Calling) -> Response:
     store, outermost = caller.runs.store, session.partition(CHILD_MARK)[0]
     names = [outermost, *(info.id for info in await store.sessions(outermost + CHILD_MARK, nested=True))]
-    changes = {name: [r for r in await store.read(name) if isinstance(r, FileChanged)] for name in names}
+    changes = {
+        name: [record for record in await store.read(name) if isinstance(record, FileChanged | Checkpointed)]
+        for name in names
+    }
     own = [change for change in changes.get(session, ()) if change.call_id == call]
     every = sorted((change for listed in changes.values() for change in listed), key=lambda change: change.at)
     return json_response(await in_thread(diffs_of, own, every))

@@ -29,10 +29,18 @@ TRIAL_SECONDS = 120
 router = APIRouter(prefix="/studio")
 
 
-class CanvasRunner(LocalRunner):
+class StudioRunner(LocalRunner):
     """A canvas need not be saved, so its run's first record keeps it, for resuming after a restart or a fork."""
 
+    def __init__(self, token_user: str) -> None:
+        super().__init__()
+        self._token_user = token_user
+
     async def advance(self, job: Job, store: Store, emit: Emit) -> None:
+        # A server takes each key for a user, but the token is new at every start, and notes must outlast it.
+        job.user, job.decided_by = (
+            None if who == self._token_user else who for who in (job.user, job.decided_by)
+        )
         if job.origin is not None:
             job.origin["cwd"] = here()
             job.origin |= {"workflow": job.target.to_dict()} if isinstance(job.target, Workflow) else {}
@@ -72,7 +80,8 @@ async def try_provider(body: Draft, studio: InStudio) -> dict[str, str]:
         return {"failure": redact(storable(str(error).partition(" failed: ")[2] or str(error)))}
     except TimeoutError:
         return {"failure": f"No answer came in {TRIAL_SECONDS} seconds. Check base_url, or try again."}
-    return {"success": f"{usage.model or 'The model'} answered in {time.monotonic() - since:.1f} s."}
+    model = usage.parts[0].model if usage.parts else ""
+    return {"success": f"{model or 'The model'} answered in {time.monotonic() - since:.1f} s."}
 
 
 @router.post("/resume")

@@ -11,18 +11,17 @@ from pydantic import BeforeValidator, PlainValidator, PositiveInt
 from ferrule.agent import Agent
 from ferrule.agent.output import OutputSchema
 from ferrule.agent.prompt import Ruleset, prompt_messages
-from ferrule.errors import ConfigError, ModelError, suggest
+from ferrule.errors import ConfigError, ModelError
 from ferrule.events import Notice, ignore
 from ferrule.graph.scheduler import NodeAttempt
 from ferrule.journal.store import CHILD_MARK
 from ferrule.run.spec import RunSpec
 from ferrule.runtime.secrets import hide_passwords
 from ferrule.sessions import copy_session
-from ferrule.tools.toolkit import Toolkit, as_tool
 from ferrule.workflow.nodes.answers import WholeAnswers, declared_part
 from ferrule.workflow.nodes.data import parse_json
 from ferrule.workflow.nodes.providers import PROVIDERS, ModelChoice, announce, provider_name
-from ferrule.workflow.nodes.toolkits import NODE_NAMES, ToolkitValue
+from ferrule.workflow.nodes.toolkits import ToolkitValue, Tools
 from ferrule.workflow.ports import PortOptions
 from ferrule.workflow.registry import Feeds, built_in
 from ferrule.workflow.secrets import find_secret
@@ -49,17 +48,6 @@ def _read_agent(value: Any) -> AgentValue:
     if not isinstance(value, Agent | AgentValue):
         raise ValueError("This takes the agent output of another Agent node")
     return AgentValue(base=value) if isinstance(value, Agent) else value
-
-
-def _read_tools(value: Any) -> Any:
-    if isinstance(value, str):
-        for toolkit, name in NODE_NAMES.items():
-            if value.strip() in (toolkit, name):
-                return ToolkitValue(toolkit)
-        raise ValueError(f"Workflows have no such toolkit. {suggest(value, NODE_NAMES)}")
-    if isinstance(value, Mapping):
-        raise ValueError("This takes a toolkit's name. For one with settings, connect its node")
-    return value if isinstance(value, ToolkitValue | Toolkit) else as_tool(value)
 
 
 def _read_ruleset(value: Any) -> Ruleset:
@@ -169,10 +157,7 @@ async def agent_node(
             aliases=("prompt_context",),
         ),
     ] = (),  # type: ignore[assignment]
-    tools: Annotated[
-        list[Annotated[Any, _reads(_read_tools, str)]],
-        PortOptions("Toolkit nodes, or names such as calculator.", many=True, type="tools"),
-    ] = (),  # type: ignore[assignment]
+    tools: Tools = (),  # type: ignore[assignment]
     rulesets: Annotated[
         list[Annotated[Any, _reads(_read_ruleset, str)]],
         PortOptions("Rulesets, or plain text.", many=True, multiline=True, type="ruleset"),

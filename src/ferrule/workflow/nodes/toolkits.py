@@ -8,11 +8,13 @@ from functools import partial
 from inspect import Parameter
 from typing import Annotated, Any
 
-from ferrule.errors import ConfigError
+from pydantic import PlainValidator
+
+from ferrule.errors import ConfigError, suggest
 from ferrule.runtime.protected import protect_key
 from ferrule.text.safe import one_line
 from ferrule.toolkits.registry import TOOLKITS, build_toolkit, toolkit_settings
-from ferrule.tools.toolkit import Toolkit
+from ferrule.tools.toolkit import Toolkit, as_tool
 from ferrule.workflow.nodes import mcp
 from ferrule.workflow.ports import NO_DEFAULT, Port, PortOptions
 from ferrule.workflow.registry import NodeType, Signature, built_in, register
@@ -61,12 +63,34 @@ class ToolkitValue:
             if opened:
                 opened.push_async_callback(server.aclose)
             return server
+        if self.toolkit == "code":
+            from ferrule.toolkits import CodeMode
+
+            inner = [t.build(opened) if isinstance(t, ToolkitValue) else t for t in settings.pop("tools")]
+            return CodeMode(inner, **settings)
         if variable := settings.pop("url_env", None):
             settings["url"] = os.environ.get(variable, "").strip()
             if not settings["url"]:
                 raise ConfigError(f"The variable {variable} is not set. Put the database's URL in it.")
             protect_key(settings["url"])
         return build_toolkit(self.toolkit, settings)
+
+
+def _read_tools(value: Any) -> Any:
+    if isinstance(value, str):
+        for toolkit, name in NODE_NAMES.items():
+            if value.strip() in (toolkit, name):
+                return ToolkitValue(toolkit)
+        raise ValueError(f"Workflows have no such toolkit. {suggest(value, NODE_NAMES)}")
+    if isinstance(value, Mapping):
+        raise ValueError("This takes a toolkit's name. For one with settings, connect its node")
+    return value if isinstance(value, ToolkitValue | Toolkit) else as_tool(value)
+
+
+Tools = Annotated[
+    list[Annotated[Any, PlainValidator(_read_tools, json_schema_input_type=str)]],
+    PortOptions("Toolkit nodes, or names such as calculator.", many=True, type="tools"),
+]
 
 
 def _port(name: str, parameter: Parameter) -> Port:
@@ -142,6 +166,19 @@ def mcp_tools(
     lists = {"pass_env": pass_env, "include": include, "exclude": exclude, "approval": approval}
     given = {name: value for name, value in (texts | lists).items() if value}
     return _describe("mcp", **given, timeout=timeout, trust_hints=trust_hints)
+
+
+@built_in("CodeMode", "Tools", "tools")
+def code_mode(
+    tools: Tools,
+    max_seconds: Annotated[float, PortOptions("Of a script's own computing.")] = 30,
+    max_memory_mb: int = 256,
+    max_calls: Annotated[int, PortOptions("In one script.")] = 1000,
+) -> Annotated[ToolkitValue, PortOptions(type="tools")]:
+    """Lets the model call these tools from one script, in place of many calls."""
+    return _describe(
+        "code", tools=list(tools), max_seconds=max_seconds, max_memory_mb=max_memory_mb, max_calls=max_calls
+    )
 
 
 def _register(toolkit: str, name: str) -> None:
