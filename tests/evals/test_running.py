@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ferrule import Agent, ConfigError, LimitReached, RunContext, Tool, tool
+from ferrule import Agent, Blocked, ConfigError, Guardrail, LimitReached, RunContext, Tool, tool
 from ferrule.evals import Calls, Contains, Equals, Eval, Judge, Variant, arun_eval, assert_eval, run_eval
 from ferrule.graph import END, START, MessagesState, StateGraph
 from ferrule.testing import ScriptedModel, call
@@ -194,6 +194,23 @@ def test_the_embedded_model_is_no_judge_unless_it_is_named(monkeypatch):
     monkeypatch.delenv("FERRULE_MODEL", raising=False)
     with pytest.raises(ConfigError, match="judge: local"):
         run_eval(Eval(Agent(ScriptedModel([])), cases(1), Judge("Fine")))
+
+
+def test_a_guardrails_block_is_an_answer_that_a_check_can_expect():
+    def refuse(prompt, context):
+        raise Blocked("Not here.")
+
+    agent = Agent(ScriptedModel([]), hooks=Guardrail(input=refuse))
+    assert assert_eval(Eval(agent, cases(40), Equals("Blocked: Not here."))).unanswered == 0
+
+
+def test_an_external_tool_gets_its_given_result_and_without_one_the_case_fails():
+    model = ScriptedModel(lambda request: call("pick") if len(request.messages) == 1 else last(request))
+    agent = Agent(model, tools=[Tool("pick", "", {}, external=True)])
+    report = run_eval(
+        Eval(agent, [{"input": "a", "tool_results": {"pick": "red"}}, {"input": "b"}], Equals("red"))
+    )
+    assert (report.scores["agent"].passed, report.unanswered) == (1, 1)
 
 
 def test_one_budget_covers_every_variant_and_the_next_call_goes_on(provider):

@@ -15,6 +15,8 @@ MAX_ROWS = 10_000_000
 
 CUT_OFF = "The answer was cut off at the model's output limit. Raise the model's max_tokens."
 EMPTY = "The answer is empty."
+BLOCKED = "Blocked: "
+"""Starts the error of a row that a guardrail stopped."""
 
 
 class Call(msgspec.Struct, frozen=True):

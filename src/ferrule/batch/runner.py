@@ -21,9 +21,9 @@ from ferrule.batch.options import Progress, count_row
 from ferrule.batch.pace import Pace
 from ferrule.batch.plan import Plan
 from ferrule.batch.request import RowRequest
-from ferrule.batch.results import Outcome, judged
+from ferrule.batch.results import BLOCKED, Outcome, judged
 from ferrule.batch.trace import calls_of, seconds_of
-from ferrule.errors import ConfigError, ContextOverflow, FerruleError, ModelError, StoreError
+from ferrule.errors import Blocked, ConfigError, ContextOverflow, FerruleError, ModelError, StoreError
 from ferrule.events import Emit
 from ferrule.journal.records import AnyRecord, CallStarted, ModelReplied
 from ferrule.journal.state import State
@@ -197,6 +197,7 @@ class Runner:
         state, records = State(), await self._agent.store.read(blank.session or "")
         state.load(records)
         text = str(error) if isinstance(error, FerruleError) else f"{type(error).__name__}: {error}"
+        text = BLOCKED * isinstance(error, Blocked) + text
         last_try = getattr(getattr(error, "reply", None), "content", None)
         outcome = await self._traced(replace(blank, content=last_try, error=storable(text)), records)
         status = _status(error)
@@ -205,7 +206,8 @@ class Runner:
         else:
             await self._record(outcome, state.usage)
         # Until a row has completed, even a bad request may be a mistake in the set-up.
-        self._note_failure(outcome, counts=status not in (400, 422) or not self._progress.completed)
+        if not isinstance(error, Blocked):  # That is the agent working as it should.
+            self._note_failure(outcome, counts=status not in (400, 422) or not self._progress.completed)
 
     def _note_failure(self, outcome: Outcome, *, counts: bool) -> None:
         self._failures_in_a_row += counts

@@ -70,12 +70,14 @@ class Eval:
             )
         if type(repeat) is not int or not 1 <= repeat <= MAX_REPEAT:
             raise ConfigError(f"repeat must be a whole number from 1 to {MAX_REPEAT}.")
+        if not isinstance(prompt, str):
+            raise ConfigError('prompt must be a template, such as "{{input}}".')
         if odd_rows not in (None, "skip", "keep"):
             raise ConfigError("odd_rows must be skip or keep.")
         self.variants = {str(key): _variant(str(key), value, prompt) for key, value in given.items()}
         self.cases, self.checks, self.name, self.repeat = cases, named_checks(checks), name, repeat
         self.allow = (
-            allow if isinstance(allow, bool) else sorted([allow] if isinstance(allow, str) else allow)
+            allow if isinstance(allow, bool) else sorted([allow] if isinstance(allow, str) else allow or ())
         )
         self.tool_results = read_tool_results(tool_results)
         self.judge, self.deps_for, self.sheet, self.odd_rows = judge, deps_for, sheet, odd_rows

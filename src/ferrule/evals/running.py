@@ -17,7 +17,7 @@ from ferrule.batch.fingerprint import digest
 from ferrule.batch.job import run_job
 from ferrule.batch.options import BatchOptions, Progress, Setup, check_options
 from ferrule.batch.output import State, read_results
-from ferrule.batch.results import Outcome, real_path
+from ferrule.batch.results import BLOCKED, Outcome, real_path
 from ferrule.batch.scoring.checks import Check
 from ferrule.batch.scoring.expected import LEFT_OUT
 from ferrule.batch.scoring.tally import Graded, grade, in_order, read_share
@@ -124,6 +124,15 @@ def _narrowed(definition: Eval, options: EvalOptions) -> Eval:
             "max_drop has nothing to compare with. Add a variant, or the results of an earlier run."
         )
     return definition
+
+
+def _as_seen(outcome: Outcome, case: Case) -> Outcome:
+    """A guardrail's message is what the user gets, and may be just what the case wants."""
+    if (outcome.error or "").startswith(BLOCKED):
+        outcome = replace(outcome, content=outcome.error, error=None, status="completed")
+    if outcome.status == "paused":
+        outcome = replace(outcome, error=f"{outcome.error} Answer a tool's question in tool_results.")
+    return replace(outcome, row=case.number)
 
 
 class _Answered(NamedTuple):
@@ -242,7 +251,7 @@ class _Run:
             rows, outcomes = cases.rows_of(case), {}
             for name in self._definition.variants:
                 found = islice(runs[name], len(rows)) if name in runs else map(self._stored[name].get, rows)
-                outcomes[name] = [replace(outcome, row=case.number) for outcome in found if outcome]
+                outcomes[name] = [_as_seen(outcome, case) for outcome in found if outcome]
             yield _Answered(case, cases.checks_of(case), outcomes)
 
     def _question(self, check: Check, name: str, outcome: Outcome) -> str | None:
