@@ -188,7 +188,7 @@ def test_a_formula_keeps_its_structure(formula, expected):
         ("one\r\n두\r\n".encode("utf-16"), "a.txt", "one\n두\n"),
         ("It starts with %PDF-1.7", "a.py", "It starts with %PDF-1.7"),
         (pdf("Misnamed"), "a.docx", "[Page 1]\nMisnamed"),
-        (docx("No suffix"), "report", "No suffix"),
+        (docx("No\xa0suf\xadfix"), "report", "No suffix"),
     ],
     ids=range(8),
 )

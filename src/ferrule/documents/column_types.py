@@ -9,7 +9,7 @@ from typing import Any
 from ferrule.documents.tables.numbers import Number, read_number
 from ferrule.text.safe import one_line
 
-_MISSING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
+_MISSING = {"", "-", "–", "—", "na", "n/a", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"}
 _PLAIN = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
 # 1,234 and 1.234 each have two readings.
 _EITHER = re.compile(r"\D*[1-9]\d{0,2}([.,])\d{3}\D*")
@@ -18,6 +18,7 @@ _DECIMAL_COMMA = re.compile(
 )
 _SWAPPED = str.maketrans(".,", ",.")
 _DATE = re.compile(r"(\d{4}|\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d?)\.?")
+_NAMED_DATE = re.compile(r"\d\d?[ -][A-Za-z]{3,9}[ -]\d{4}|[A-Za-z]{3,9} \d\d?, \d{4}")
 _ORDERS = {"year first": (0, 1, 2), "day first": (2, 1, 0), "month first": (2, 0, 1)}
 
 
@@ -41,7 +42,7 @@ class Column:
             self._numbers += 1
         elif number := _number(cell):
             self._see_number(cell, number)
-        elif orders := {order for order in _ORDERS if _date(cell, order)} if _DATE.fullmatch(cell) else None:
+        elif orders := {order for order in _ORDERS if _date(cell, order)} if _is_like_a_date(cell) else None:
             self._dates += 1
             self._orders &= orders
         elif cell.lower() not in _MISSING:
@@ -91,7 +92,7 @@ class Column:
     def value(self, cell: str) -> Any:
         cell = cell.strip()
         if self.type == "TEXT":
-            return _date(cell, *self._orders) if self._are_dates else cell or None
+            return _date(cell, *self._orders) if self._are_dates else cell.replace("\xa0", " ") or None
         if _PLAIN.fullmatch(cell):
             return int(cell)
         number = _number(cell.translate(_SWAPPED) if self._swaps and _EITHER.fullmatch(cell) else cell)
@@ -105,13 +106,22 @@ def decimal_commas(columns: Iterable[Column]) -> bool | None:
 
 
 def _number(cell: str) -> Number | None:
-    """A telephone number and a long id only look like numbers. Accountants write -5 as (5)."""
+    """A telephone number and a long id only look like numbers. Accountants write -5 as (5) or 5-."""
     if not any(map(str.isdigit, cell[:8])) or re.fullmatch(r"\+[\d ]{8,}|-?\d{19,}", cell):
         return None
-    return read_number(f"-{cell[1:-1]}" if cell[0] + cell[-1] == "()" else cell)
+    is_negative = cell[0] + cell[-1] == "()" or cell[-1] == "-"
+    return read_number(f"-{cell.strip('()-')}" if is_negative else cell)
+
+
+def _is_like_a_date(cell: str) -> bool:
+    return bool(_DATE.fullmatch(cell) or _NAMED_DATE.fullmatch(cell))
 
 
 def _date(cell: str, order: str) -> str | None:
+    if order == "day first" and _NAMED_DATE.fullmatch(cell):
+        for form in ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"):
+            with suppress(ValueError):
+                return datetime.datetime.strptime(cell.replace("-", " "), form).date().isoformat()
     if parts := _DATE.fullmatch(cell):
         year, month, day = (parts.group(1, 3, 4)[at] for at in _ORDERS[order])
         # With dots, nobody puts the month first.

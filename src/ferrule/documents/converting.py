@@ -7,6 +7,8 @@ import zipfile
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from ferrule.documents.document import ENCRYPTED, Document, DocumentError
 from ferrule.documents.reader import HEAD_BYTES, OLE, ZIP
 from ferrule.text.safe import one_line
@@ -41,7 +43,9 @@ def answer(request: list[Any]) -> object:
 def _with_text(document: Document) -> Document:
     if document.unread and not any(page.text for page in document.pages):
         raise DocumentError(f"has no text that can be read ({document.unread}). Run it through OCR first.")
-    return document
+    # A search for a phrase must not fail on a no-break space or a soft hyphen.
+    pages = [replace(page, text=page.text.replace("\xa0", " ").replace("\xad", "")) for page in document.pages]
+    return replace(document, pages=pages)
 
 
 def _read(data: bytes) -> Document:
