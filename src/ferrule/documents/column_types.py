@@ -9,7 +9,22 @@ from typing import Any
 from ferrule.documents.tables.numbers import Number, read_number
 from ferrule.text.safe import one_line
 
-_MISSING = {"", "-", "–", "—", "na", "n/a", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"}
+_MISSING = {
+    "",
+    "-",
+    "–",
+    "—",
+    "na",
+    "n/a",
+    "nan",
+    "null",
+    "none",
+    "#n/a",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#num!",
+}
 _PLAIN = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
 # 1,234 and 1.234 each have two readings.
 _EITHER = re.compile(r"\D*[1-9]\d{0,2}([.,])\d{3}\D*")

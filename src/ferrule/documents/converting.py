@@ -44,7 +44,9 @@ def _with_text(document: Document) -> Document:
     if document.unread and not any(page.text for page in document.pages):
         raise DocumentError(f"has no text that can be read ({document.unread}). Run it through OCR first.")
     # A search for a phrase must not fail on a no-break space or a soft hyphen.
-    pages = [replace(page, text=page.text.replace("\xa0", " ").replace("\xad", "")) for page in document.pages]
+    pages = [
+        replace(page, text=page.text.replace("\xa0", " ").replace("\xad", "")) for page in document.pages
+    ]
     return replace(document, pages=pages)
 
 

@@ -33,7 +33,7 @@ class Lines:
 
     def start_of(self, number: int) -> int:
         unit, numbers = self.document.unit, [page.number for page in self.document.pages]
-        if not unit:
+        if not unit or not numbers:
             raise ToolError(f"{self._name} has no pages. Use offset.")
         if number not in numbers:
             raise ToolError(f"{self._name} has no {unit} {number}. Its last is {unit} {numbers[-1]}.")

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ from ferrule.knowledge.vectors import Ids
 
 STEP_SECONDS = 2
 STEP_PASSAGES = postings.BLOCK
+
+_IN_SPAN = "FROM ferrule_passages WHERE collection = ? AND id BETWEEN ? AND ?"
 
 
 class File(NamedTuple):
@@ -114,7 +116,7 @@ class Collection:
                 self.source.owner,
             )
         id, _, first = row
-        passages: list[tuple[object, ...]] = []
+        passages: list[tuple[Any, ...]] = []
         files, terms = [], []
         for reading in readings:
             start, own = first + len(passages), reading.passages or []
@@ -125,8 +127,8 @@ class Collection:
             )
             passages += [(id, number, _digest(one), *one) for number, one in enumerate(own, start)]
             terms += counts
+        vectors.inherit(sql, id, {row[1]: row[2] for row in passages})  # Before the old passages go.
         sql.many("INSERT INTO ferrule_passages VALUES (?, ?, ?, ?, ?, ?)", passages)
-        vectors.inherit(sql, id, first)  # Before the old passages go.
         self._delete(sql, id, outdated)
         sql.many("INSERT INTO ferrule_files VALUES (?, ?, ?, ?, ?, ?, ?)", files)
         postings.add(sql, id, enumerate(terms, first))
@@ -140,20 +142,16 @@ class Collection:
         embedders = sql.run("SELECT id FROM ferrule_embedders")
         for paths in in_groups(list(map(os.fsencode, names))):
             these = f"FROM ferrule_files WHERE collection = ? AND path IN ({marks(paths)})"
-            for path, first, size in sql.run(
-                f"DELETE {these} RETURNING path, first, length(lengths)", id, *paths
-            ):
+            for path, first, size in sql.run(f"SELECT path, first, length(lengths) {these}", id, *paths):
                 span = id, first, first + size // 2 - 1
-                rows = sql.run(
-                    "DELETE FROM ferrule_passages WHERE collection = ? AND id BETWEEN ? AND ? "
-                    "RETURNING id, section, text",
-                    *span,
-                )
+                rows = sql.run(f"SELECT id, section, text {_IN_SPAN}", *span)
+                sql.run(f"DELETE {_IN_SPAN}", *span)
                 gone += [(number, os.fsdecode(path), section, text) for number, section, text in rows]
                 sql.many(
                     "DELETE FROM ferrule_vectors WHERE collection = ? AND passage BETWEEN ? AND ? AND embedder = ?",
                     ((*span, embedder) for [embedder] in embedders),
                 )
+            sql.run(f"DELETE {these}", id, *paths)
         postings.remove(sql, id, ((number, searchable(self.source, *rest)) for number, *rest in gone))
 
     def without_vectors(self, view: View, embedder: int) -> list[int]:
@@ -197,7 +195,8 @@ def fetch(sql: Sql, view: View, ids: Sequence[int]) -> dict[int, Passage]:
 
 def erase(database: Database, owner: str) -> None:
     with database.transaction(write=True) as sql:
-        for [id] in sql.run("DELETE FROM ferrule_collections WHERE owner = ? RETURNING id", owner):
+        for [id] in sql.run("SELECT id FROM ferrule_collections WHERE owner = ?", owner):
+            sql.run("DELETE FROM ferrule_collections WHERE id = ?", id)
             for table in ("files", "passages", "postings", "vectors"):
                 sql.run(f"DELETE FROM ferrule_{table} WHERE collection = ?", id)
 

@@ -56,12 +56,11 @@ class Notebooks:
                 return found[0][0], False
             if sql.run(f"SELECT count(*) {_IN_NOTEBOOK}", *notebook)[0][0] >= room:
                 return None, False
-            [[id]] = sql.run(
-                "INSERT INTO ferrule_notes (owner, notebook, author, text, created) "
-                "VALUES (?, ?, ?, ?, ?) RETURNING id",
+            sql.run(
+                "INSERT INTO ferrule_notes (owner, notebook, author, text, created) VALUES (?, ?, ?, ?, ?)",
                 *(*notebook, author, text, time.time()),
             )
-            return id, True
+            return sql.run(f"SELECT max(id) {_IN_NOTEBOOK}", *notebook)[0][0], True
 
     def notes(self, notebook: Notebook) -> list[Note]:
         """Newest first."""
@@ -80,7 +79,8 @@ class Notebooks:
     def remove(self, notebook: Notebook, id: int) -> str | None:
         """The text that it had."""
         with self.database.transaction(write=True) as sql:
-            found = sql.run(f"DELETE {_IN_NOTEBOOK} AND id = ? RETURNING text", *notebook, id)
+            found = sql.run(f"SELECT text {_IN_NOTEBOOK} AND id = ?", *notebook, id)
+            sql.run(f"DELETE {_IN_NOTEBOOK} AND id = ?", *notebook, id)
         return found[0][0] if found else None
 
     def erase(self, notes: Iterable[Note]) -> None:

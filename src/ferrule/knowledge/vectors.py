@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.knowledge.database import Sql
+from ferrule.knowledge.database import Sql, in_groups, marks
 from ferrule.knowledge.embedders import Floats
 from ferrule.knowledge.tables import new_id
 
@@ -64,17 +64,19 @@ def store(sql: Sql, collection: int, embedder: int, ids: Sequence[int], vectors:
     )
 
 
-def inherit(sql: Sql, collection: int, first: int) -> None:
+def inherit(sql: Sql, collection: int, digests: dict[int, bytes]) -> None:
     """New passages take the vectors of any with the same text, so an edit or a move pays only for what changed."""
-    sql.run(
-        "INSERT INTO ferrule_vectors SELECT new.collection, known.embedder, new.id, known.embedding "
-        "FROM ferrule_passages new CROSS JOIN ferrule_embedders CROSS JOIN ferrule_passages old "
-        "CROSS JOIN ferrule_vectors known WHERE new.collection = ? AND new.id >= ? "
-        "AND (old.collection, old.id) = (SELECT collection, id FROM ferrule_passages same "
-        "WHERE same.digest = new.digest AND NOT (same.collection = new.collection AND same.id >= ?) LIMIT 1) "
-        "AND known.collection = old.collection AND known.embedder = ferrule_embedders.id AND known.passage = old.id",
-        *(collection, first, first),
-    )
+    twins: dict[bytes, list[int]] = {}
+    for some in in_groups(list(set(digests.values()))):
+        select = f"SELECT digest, collection, id FROM ferrule_passages WHERE digest IN ({marks(some)})"
+        for digest, *place in sql.each(select, *some):
+            twins.setdefault(digest, place)
+    for [embedder] in sql.run("SELECT id FROM ferrule_embedders") if twins else ():
+        sql.many(
+            "INSERT INTO ferrule_vectors SELECT ?, embedder, ?, embedding FROM ferrule_vectors "
+            "WHERE embedder = ? AND collection = ? AND passage = ?",
+            ((collection, id, embedder, *twins[digest]) for id, digest in digests.items() if digest in twins),
+        )
 
 
 def load(sql: Sql, collection: int, embedder: int, size: int) -> Matrix:
