@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -36,6 +37,14 @@ def unsaved(size: int, modified_ns: int) -> str:
 class TooManyFiles(OSError):
     def __str__(self) -> str:
         return f"it holds over {MAX_ENTRIES:,} files"
+
+
+@contextlib.contextmanager
+def readable(path: str) -> Iterator[None]:
+    """For just as long as opening a file takes, since its other hard links show its mode too."""
+    with Unlocked() as unlocked:
+        unlocked.open_up(path, os.R_OK)
+        yield
 
 
 class Unlocked:

@@ -18,7 +18,16 @@ import msgspec
 
 from ferrule.runtime.paths import data_folder
 from ferrule.sandbox.git import git_folder_of
-from ferrule.toolkits.checkpoints.scanning import FOLDER, REBUILDABLE, State, Status, Unlocked, scan, unsaved
+from ferrule.toolkits.checkpoints.scanning import (
+    FOLDER,
+    REBUILDABLE,
+    State,
+    Status,
+    Unlocked,
+    readable,
+    scan,
+    unsaved,
+)
 
 if sys.platform != "win32":  # No command runs there.
     import fcntl
@@ -283,7 +292,7 @@ class Store:
                     too_large.pop(path, None)
                     continue
                 else:
-                    copied = None if path in too_large else self._copy(path, status, unlocked)
+                    copied = None if path in too_large else self._copy(path, status)
                     content = copied or unsaved(status[1], status[2])
                 if (entry := _Entry(status, content, _is_settled(status, content, now))) != known:
                     fresh[path] = entry
@@ -329,10 +338,10 @@ class Store:
             for used in {_part_of_git(path) for path in others} - {None}:
                 self._note(f"used {used}", now)
 
-    def _copy(self, path: str, status: Status, unlocked: Unlocked) -> str | None:
+    def _copy(self, path: str, status: Status) -> str | None:
         """The content's hash. None if it cannot be read, or changes meanwhile."""
         try:
-            with _open(os.path.join(self.root, path), status, unlocked) as file:
+            with _open(os.path.join(self.root, path), status) as file:
                 head = file.read(min(status[1], _PART_BYTES) + 1)
                 if len(head) == status[1] <= _PART_BYTES:
                     content = hashlib.sha256(head).hexdigest()
@@ -359,12 +368,11 @@ class Store:
         return content if again.hexdigest() == content else None
 
 
-def _open(path: str, status: Status, unlocked: Unlocked) -> IO[bytes]:
+def _open(path: str, status: Status) -> IO[bytes]:
     if stat.S_ISLNK(status[0]):
         return io.BytesIO(os.fsencode(os.readlink(path)))
-    if not status[0] & stat.S_IRUSR:
-        unlocked.open_up(path, os.R_OK)
-    fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    with contextlib.nullcontext() if status[0] & stat.S_IRUSR else readable(path):
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     # A running job could have swapped a folder on the way for a link, to have a private file copied.
     if os.fstat(fd).st_ino != status[4]:
         os.close(fd)

@@ -26,7 +26,15 @@ from ferrule.sandbox.rebuildable import CACHES
 from ferrule.text.decoding import decode_text, encoding_of
 from ferrule.toolkits.checkpoints import space
 from ferrule.toolkits.checkpoints.recording import stop_jobs
-from ferrule.toolkits.checkpoints.scanning import FOLDER, REBUILDABLE, UNSAVED, State, Unlocked, unsaved
+from ferrule.toolkits.checkpoints.scanning import (
+    FOLDER,
+    REBUILDABLE,
+    UNSAVED,
+    State,
+    Unlocked,
+    readable,
+    unsaved,
+)
 from ferrule.toolkits.checkpoints.store import Store, open_store
 from ferrule.toolkits.files.diff import WINDOW_BYTES, diff_text
 from ferrule.toolkits.files.disk import (
@@ -220,8 +228,7 @@ class _Restore:
         stamp = unsaved(status.st_size, status.st_mtime_ns)
         if any(state and state.content == stamp for write in writes for state in (write.before, write.after)):
             return State(mode, stamp)
-        self._unlocked.open_up(path, os.R_OK)
-        with open_content(path) or contextlib.nullcontext() as content:
+        with _open(path) or contextlib.nullcontext() as content:
             return State(mode, digest(content)) if content else None
 
     def _obstacle(self, folder: str) -> str | None:
@@ -323,7 +330,7 @@ class _Restore:
                 with _earlier_content(path, step.writes, step.found) as content:
                     old = read_span(content, 0, WINDOW_BYTES)
             if has_new := step.found and not _is_folder(step.found):
-                with open_content(path) or io.BytesIO() as content:
+                with _open(path) or io.BytesIO() as content:
                     new = content.read(WINDOW_BYTES)
             yield f"--- {name if has_old else '/dev/null'}\n+++ {name if has_new else '/dev/null'}"
             if None in map(encoding_of, (old, new)):
@@ -394,7 +401,8 @@ class _Restore:
             folder = self._undone.set_aside or str(store.folder / time.strftime("replaced-%Y%m%d-%H%M%S"))
             target = os.path.join(folder, os.path.relpath(path, store.root))
             os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
-            shutil.copyfile(path, target)
+            with readable(path):
+                shutil.copyfile(path, target)
             self._undone.set_aside = folder
 
     def _put(self, path: str, step: _Step, wanted: State) -> None:
@@ -408,7 +416,6 @@ class _Restore:
             os.chmod(path, stat.S_IMODE(wanted.mode) | stat.S_IRWXU)
             self._unlocked.modes[path] = wanted.mode
             return
-        self._unlocked.modes.pop(path, None)
         in_place = all(write.in_place for write in step.writes)
         if _is_same(step.found, wanted) and in_place and not stat.S_ISLNK(wanted.mode):
             os.chmod(path, stat.S_IMODE(wanted.mode))
@@ -460,6 +467,11 @@ def _is_left_out(state: State | None) -> bool:
     return state is not None and state.content.startswith((REBUILDABLE, UNSAVED))
 
 
+def _open(path: str) -> IO[bytes] | None:
+    with readable(path):
+        return open_content(path)
+
+
 def _inside(folder: str) -> Iterator[str]:
     yield folder
     for parent, folders, files in os.walk(folder):
@@ -469,7 +481,7 @@ def _inside(folder: str) -> Iterator[str]:
 @contextlib.contextmanager
 def _earlier_content(path: str, writes: list[Write], found: State | None) -> Iterator[IO[bytes]]:
     with contextlib.ExitStack() as stack:
-        present = open_content(path) if found and not _is_folder(found) else None
+        present = _open(path) if found and not _is_folder(found) else None
         content = stack.enter_context(present or io.BytesIO())
         for write in writes:
             earlier = stack.enter_context(SpooledTemporaryFile(1 << 20))
