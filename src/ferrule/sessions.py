@@ -11,16 +11,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ferrule.errors import ConfigError, SessionNotFound, StoreError
-from ferrule.journal.graph_records import GraphStarted, NodeDecided, NodeFinished, NodePaused, NodeStarted
+from ferrule.journal.cutting import safe_cut
+from ferrule.journal.graph_records import GraphStarted
 from ferrule.journal.graph_state import fold_of
 from ferrule.journal.journal import Journal
 from ferrule.journal.records import (
     AnyRecord,
-    ApprovalAsked,
-    CallFinished,
     CallStarted,
     Checkpointed,
-    Decided,
     FileChanged,
     Pending,
     Rewound,
@@ -110,7 +108,7 @@ class Sessions:
         records = await self.arecords(session)
         name = new_id() if name is None else check_session_name(name)
         await copy_session(
-            self.store, session, self.store, name, _cut(records, len(records) if at is None else at)
+            self.store, session, self.store, name, safe_cut(records, len(records) if at is None else at)
         )
         return name
 
@@ -131,7 +129,7 @@ class Sessions:
                 raise ConfigError(
                     f"Record {to} was already taken back. To return to it, fork the session there."
                 )
-            to = _cut(records, to) if to else 0
+            to = safe_cut(records, to) if to else 0
             cuts = [cut async for cut in _cuts(self.store, session, tuple(records), to)]
             undone = await in_thread(_undo, cuts if files else [], keep_changed)
             for cut in cuts[1:]:
@@ -213,35 +211,6 @@ def _found(session: str, items: list[T]) -> list[T]:
     if not items:
         raise SessionNotFound(f"There is no session {session!r} in this store. List the sessions to find it.")
     return items
-
-
-def _cut(records: Sequence[AnyRecord], at: int) -> int:
-    """`at`, or just before an approval that was used after it: one approval runs one call, once."""
-    if not isinstance(at, int) or not 1 <= at <= len(records):
-        raise ConfigError(f"The session has records 1 to {len(records)}, so it cannot be cut at {at!r}.")
-    unused: dict[str, int] = {}
-    passed_on: dict[str, int] = {}  # For a nested run, which is known to have used it once its step stops.
-    for position, record in live_records(records[:at]):
-        if isinstance(record, Decided | NodeDecided):
-            step = record.call_id if isinstance(record, Decided) else record.task
-            if record.approved if isinstance(record, Decided) else record.answer is True:
-                (passed_on if record.pending_id.startswith(f"{step}/") else unused).setdefault(step, position)
-        elif isinstance(record, CallStarted | NodeStarted):
-            unused.pop(record.call_id if isinstance(record, CallStarted) else record.task, None)
-        elif stopped := _stopped_step(record):
-            unused.pop(stopped, None)
-            passed_on.pop(stopped, None)
-        elif isinstance(record, _STARTS):
-            unused, passed_on = {}, {}
-    return _cut(records, min(*unused.values(), *passed_on.values(), at)) if unused or passed_on else at
-
-
-def _stopped_step(record: AnyRecord) -> str | None:
-    if isinstance(record, NodePaused | NodeFinished):
-        return record.task
-    if isinstance(record, CallFinished):
-        return record.message.tool_call_id
-    return record.call_id if isinstance(record, ApprovalAsked) else None
 
 
 @dataclass(frozen=True)

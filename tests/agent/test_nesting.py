@@ -317,3 +317,27 @@ def test_once_cannot_hold_a_question():
     graph = graph_of("START>a", a=lambda state: once(interrupt)).compile()
     with pytest.raises(ConfigError, match="given to once"):
         graph.invoke({})
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_fork_cannot_spend_an_approval_again_through_a_question(store, is_nested):
+    paid = []
+    pay = tool(lambda: paid.append(interrupt("To which account?")), name="pay", approval=True)
+    agent = Agent(planned(("pay", {})), name="clerk", tools=pay, store=store)
+    if is_nested:
+        agent = Agent(planned(("clerk", {"task": "Pay."})), tools=agent.as_tool(), store=store)
+    (question,) = agent.resume("s", {agent.run("go", "s").pending[0].id: True}).pending
+    agent.resume("s", {question.id: "first"})
+    for at in range(1, len(agent.sessions.records("s")) + 1):
+        result = agent.resume(agent.sessions.fork("s", at))
+        while result.pending and result.pending[0].reason == "input":
+            result = agent.resume(result.session, {result.pending[0].id: "again"})
+    assert paid == ["first"]
+
+
+def test_tokens_of_a_plain_node_arrive_while_it_runs():
+    heard, model = threading.Event(), ScriptedModel(["Hi."])
+    graph = graph_of("START>a", a=lambda state: {"value": model.invoke("Hi") and heard.wait(60)}).compile()
+    for _ in (stream := graph.stream({}, stream_mode="messages")):
+        heard.set()
+    assert stream.result["value"] is True

@@ -252,7 +252,7 @@ class Agent(Runnable[Deps, RunResult[Output]], Generic[Deps, Output]):
         async with await Journal.open(self.store, session) as journal:
             run = Conversation(self._config, spec, session, await journal.read())
             run.attach(journal)
-            await run.take_role()
+            await run.load_current_agent()
             before, status = run.state.view_tokens, run.state.status
             await compact(run)
             if status and not run.state.status:

@@ -221,7 +221,7 @@ async def _execute(
 ) -> ToolResult:
     run.before_step()
     context = run.context(open.id, open.key)
-    context.approved = open.shown is not None or open.verdict is not None
+    context.approved = open.was_approved
 
     async def start(args: Arguments, arguments: Arguments) -> ToolResult:
         attempt.is_cut_off = False  # A hook may try again.

@@ -31,7 +31,7 @@ async def _loop(run: AgentRun) -> None:
             await settle_calls(run)
             if state.calls:
                 return None
-        if state.agent is not None and run.holder is not run.config:
+        if state.agent is not None and run.current_agent is not run.config:
             return await _hand_over(run)
         if run.spec.steering:
             await _hear_user(run)
@@ -51,8 +51,8 @@ class Conversation(AgentRun):
 
 async def _drive(run: AgentRun) -> None:
     was_completed = run.state.status == "completed"
-    if run.state.agent is not None and run.holder is not run.config:
-        await run.take_role()  # The new prompt has closed a turn that held a hand-off.
+    if run.state.agent is not None and run.current_agent is not run.config:
+        await run.load_current_agent()  # The new prompt has closed a turn that held a hand-off.
     try:
         result = await _within_hooks(run, run.hooks, partial(_loop, run))
     except BaseException:
@@ -127,7 +127,7 @@ async def _hand_over(run: AgentRun) -> None:
         is_accepted = True
         await _loop(run)
 
-    await run.take_role()
+    await run.load_current_agent()
     new_hooks = [hook for hook in run.hooks if id(hook) not in entered]
     try:
         result = await _within_hooks(run, new_hooks, go_on)

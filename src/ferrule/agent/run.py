@@ -103,7 +103,7 @@ class AgentRun(Run[RunResult[Any]]):
             raise ConfigError(
                 "This agent has a deps_type, and deps are never stored. Pass deps= to every call."
             )
-        await self.take_role()
+        await self.load_current_agent()
         if not self.guardrails or needs_deps:
             return
         if self.starts:
@@ -162,15 +162,15 @@ class AgentRun(Run[RunResult[Any]]):
         return (self.state.run and self.state.run.settings) or {}
 
     @property
-    def holder(self) -> Config:
+    def current_agent(self) -> Config:
         name = self.state.agent
         if name is not None and name != self.root.name and name not in self.root.handoffs:
             raise ConfigError(f"This session was handed to {name!r}. Use an agent that can hand off to it.")
         return self.root.handoffs.get(name or "", self.root)
 
-    async def take_role(self) -> None:
+    async def load_current_agent(self) -> None:
         """Load the tools and hooks of the agent that has the conversation."""
-        self.config = config = self.holder
+        self.config = config = self.current_agent
         self.tools = config.tools
         if config.tools.late and not self.is_submitting:
             self.tools = await config.tools.load(self.context())

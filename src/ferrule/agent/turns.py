@@ -25,7 +25,7 @@ class TurnRun(AgentRun):
     """A subclass writes each turn as a reply, and has `settle_calls` do the rest, as in the loop."""
 
     async def prepare(self) -> None:
-        await self.take_role()  # There is no prompt for a guardrail to check.
+        await self.load_current_agent()  # There is no prompt for a guardrail to check.
 
 
 class _NoModel:

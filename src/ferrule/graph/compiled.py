@@ -221,6 +221,7 @@ class CompiledGraph(Runnable[Any, GraphResult]):
         self, spec: RunSpec, stream_mode: Modes
     ) -> Callable[[Emit], Coroutine[Any, Any, GraphResult]]:
         spec.stream = bool(read_modes(stream_mode) & {"events", "messages"}) or None
+        spec.options["reader_is_busy"] = "messages" in read_modes(stream_mode)  # With tokens, as they come.
         spec.options["flow"] = flow = StateFlow(self.wiring)
         return lambda emit: self.advance(spec, chunked(emit, flow, stream_mode))
 

@@ -8,6 +8,7 @@ from zlib import crc32
 
 from msgspec import UNSET
 
+from ferrule.agent.guardrails import WITHHELD
 from ferrule.graph.control import Command
 from ferrule.graph.flow import StateFlow, read_targets
 from ferrule.graph.functions import Function
@@ -63,16 +64,28 @@ def agent_node(name: str, agent: Agent, schema: StateSchema) -> Node:
         ):
             spec.options["cut"] = cut
         result = await agent.advance(spec)
-        update = _added(schema, state, "messages", result.new_messages[len(given) :])
+        new = result.new_messages[len(given) :]
+        update = _added(schema, state, "messages", _without_withheld(new))
         if result.output is not None and (OUTPUT_KEY in schema.keys or schema.any_keys):
             update[OUTPUT_KEY] = result.output
         ended = attempt.last_child
-        history = [*given, *result.new_messages[len(given) :]]
+        history = [*given, *new]
         summary = _summary(history, ended.cut) if isinstance(ended, State) and ended.cut else None
         updates = [schema.read_update(update, f"The update from agent {name!r}")]
         return Outcome(updates, memory=None if summary == kept else summary)
 
     return Node(run, idempotent=True, toolsets=agent.toolsets())
+
+
+def _without_withheld(messages: list[AnyMessage]) -> list[AnyMessage]:
+    """An answer that a guardrail sent back, and its reason, are no part of the conversation."""
+    dropped = {
+        at + n
+        for at, m in enumerate(messages)
+        if m.role == "assistant" and m.content == WITHHELD
+        for n in (0, 1)
+    }
+    return [message for at, message in enumerate(messages) if at not in dropped]
 
 
 def _summary(messages: Sequence[AnyMessage], cut: Compacted) -> dict[str, Any]:
@@ -109,7 +122,11 @@ def subgraph_node(name: str, graph: CompiledGraph, schema: StateSchema) -> Node:
         if attempt.step.input is UNSET:
             given = {key: value for key, value in given.items() if key in inner.keys or inner.any_keys}
         spec, flow = graph.start_spec(given), StateFlow(graph.wiring, keep_writes=True)
-        spec.options |= {"config": attempt.run.config, "flow": flow}
+        spec.options |= {
+            "config": attempt.run.config,
+            "flow": flow,
+            "reader_is_busy": attempt.run.spec.options.get("reader_is_busy"),
+        }
         result = await graph.advance(spec)
         changes = _changes(flow.writes or (), spec.input, result, inner, schema)
         return Outcome([schema.read_update(change, f"The update from {name!r}") for change in changes])

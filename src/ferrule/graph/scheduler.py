@@ -229,7 +229,10 @@ class Scheduler(Run[R]):
         """Returns the record of its end or its pause."""
         self.before_step()
         attempt = NodeAttempt(self, task, idempotent=node.idempotent, state=self.flow.state_of(task))
-        attempt.is_alone, attempt.is_retry = alone, attempt.is_retry or is_retry
+        attempt.is_alone, attempt.is_retry = (
+            alone and not self.spec.options.get("reader_is_busy"),
+            attempt.is_retry or is_retry,
+        )
         await self.journal.append(g.NodeStarted(task.id, task.name))
         began = time.monotonic()
         try:

@@ -93,6 +93,7 @@ class Step(ABC):
     """The question that `verdict` answers."""
     verdict: Answer | None = None
     """While it is APPROVED or DENIED."""
+    was_approved = False
     decisions = 0
     answers: Sequence[Answer] = ()
     """To its own requests for input, in order."""
@@ -138,7 +139,7 @@ class Step(ABC):
         else:
             self.phase = Phase.APPROVED if answer.value else Phase.DENIED
             self.shown, self.verdict, self.pending = shown, answer, ()
-            self.is_retried = self.started_at is not None
+            self.was_approved, self.is_retried = bool(answer.value), self.started_at is not None
 
     def keep(self, call: int, value: Any, awaited: bool) -> None:
         self.kept = self.kept or {}

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from ferrule.events import Emit, Event
 from ferrule.runtime import loops, threads
-from ferrule.runtime.threads import Job, in_thread
+from ferrule.runtime.threads import ThreadCall, in_thread
 
 T = TypeVar("T")
 
@@ -23,18 +23,20 @@ MAX_UNREAD_EVENTS = 1024
 _LOOK_SECONDS = 0.5
 _MAX_OFFERS = 8
 
-_caller: contextvars.ContextVar["Caller[Any] | None"] = contextvars.ContextVar("ferrule_caller", default=None)
-_occupied: contextvars.ContextVar[tuple["Caller[Any]", ...]] = contextvars.ContextVar(
+_caller: contextvars.ContextVar["WaitingThread[Any] | None"] = contextvars.ContextVar(
+    "ferrule_caller", default=None
+)
+_occupied: contextvars.ContextVar[tuple["WaitingThread[Any]", ...]] = contextvars.ContextVar(
     "ferrule_occupied", default=()
 )
 """The callers whose threads wait for the code at hand, and so cannot read its events until it ends."""
 
 
-class Caller(Generic[T]):
+class WaitingThread(Generic[T]):
     """One coroutine on the background loop, as seen from the thread that waits for it."""
 
     def __init__(self, start: Callable[[Emit], Coroutine[Any, Any, T]]) -> None:
-        self._mailbox: SimpleQueue[Event | Job | None] = SimpleQueue()
+        self._mailbox: SimpleQueue[Event | ThreadCall | None] = SimpleQueue()
         self._start: Callable[[Emit], Coroutine[Any, Any, T]] | None = start
         self._task: asyncio.Task[T] | None = None
         self._outcome: tuple[Any, BaseException | None] | None = None
@@ -48,7 +50,7 @@ class Caller(Generic[T]):
         self._offers += 1
         loop.call_soon_threadsafe(self._begin, loop, level)
 
-    def _take(self) -> Event | Job | None:
+    def _take(self) -> Event | ThreadCall | None:
         """A loop that has not begun may be stalled by a tool that waits for this very call, so try the next.
 
         The timeout also lets a Ctrl-C through that came just before the wait.
@@ -81,11 +83,11 @@ class Caller(Generic[T]):
         self._mailbox.put(event)
         if self._mailbox.qsize() >= MAX_UNREAD_EVENTS or self._has_left:
             cannot_wait = self._has_left or self in _occupied.get()
-            await (asyncio.sleep(0) if cannot_wait else self._post(Job(_caught_up, ())))
+            await (asyncio.sleep(0) if cannot_wait else self._post(ThreadCall(_caught_up, ())))
 
-    def _post(self, job: Job) -> asyncio.Future[Any]:
-        self._mailbox.put(job)
-        return job.future
+    def _post(self, call: ThreadCall) -> asyncio.Future[Any]:
+        self._mailbox.put(call)
+        return call.future
 
     def events(self) -> Iterator[Event]:
         """Start the coroutine, and serve the mailbox to its end. Ctrl-C, or leaving early, cancels it."""
@@ -109,7 +111,7 @@ class Caller(Generic[T]):
         if sys.is_finalizing() or self._loop_thread == threading.get_ident():
             return
         while self._outcome is None:
-            if isinstance(item := self._take(), Job):
+            if isinstance(item := self._take(), ThreadCall):
                 item.abandon()
 
     def result(self, *, last_time: bool = False) -> T:
@@ -133,7 +135,7 @@ def _caught_up() -> None:
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     """Wait for `coroutine` from any thread, also under a running event loop."""
-    caller = Caller(lambda _: coroutine)
+    caller = WaitingThread(lambda _: coroutine)
     for _ in caller.events():
         pass
     return caller.result(last_time=True)
@@ -145,9 +147,9 @@ def on_callers_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[
     if caller is None or caller._has_left or caller._home["loop"] is not asyncio.get_running_loop():
         return in_thread(function, *args)
     token = _occupied.set((*_occupied.get(), caller))
-    job = Job(function, args)
+    call = ThreadCall(function, args)
     _occupied.reset(token)
-    return caller._post(job)
+    return caller._post(call)
 
 
 async def call_user_function(function: Callable[..., Any], *args: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 from ferrule.errors import FerruleError
 from ferrule.events import AnyEvent, Emit, Event
-from ferrule.runtime.blocking import MAX_UNREAD_EVENTS, Caller
+from ferrule.runtime.blocking import MAX_UNREAD_EVENTS, WaitingThread
 
 T = TypeVar("T")
 
@@ -20,11 +20,11 @@ class Stream(Generic[T]):
 
     def __init__(self, start: Callable[[Emit], Coroutine[Any, Any, T]]) -> None:
         self._start = start
-        self._caller: Caller[T] | None = None
+        self._caller: WaitingThread[T] | None = None
 
     def __iter__(self) -> Iterator[AnyEvent]:
         if self._caller is None:
-            self._caller = Caller(self._start)
+            self._caller = WaitingThread(self._start)
         yield from cast("Iterator[AnyEvent]", self._caller.events())
         if not self._caller.cancelled:
             self._caller.result()

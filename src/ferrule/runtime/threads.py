@@ -14,7 +14,7 @@ T = TypeVar("T")
 MAX_THREADS = 512
 
 
-class Job:
+class ThreadCall:
     """A function for another thread to run, and the future that gets its outcome."""
 
     __slots__ = ("_args", "_context", "_function", "future")
@@ -101,7 +101,7 @@ _pool, _store_pool = _Pool("ferrule-worker"), _Pool("ferrule-store")
 
 def in_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
     """Run `function` on a worker thread. Cancelling stops the wait; a function that has begun goes on."""
-    job = Job(function, args)
+    job = ThreadCall(function, args)
     _pool.submit(job.run)
     return job.future
 

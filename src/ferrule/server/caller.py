@@ -116,7 +116,7 @@ class Caller:
             history = [*map(to_message, values.get("messages", ()))]
         else:
             history = fold.history() if isinstance(fold := fold_of(records), State) else []
-        return customers.messages(history) if self.is_customer else history
+        return customers.conversation(history, records) if self.is_customer else history
 
     def problem(self, error: Exception) -> Problem:
         return to_problem(error, is_customer=self.is_customer)

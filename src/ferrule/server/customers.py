@@ -10,9 +10,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ferrule.agent.guardrails import WITHHELD
 from ferrule.events import Event, Nested, PartialOutput, TextDelta
 from ferrule.journal import graph_records as g
 from ferrule.journal import records as r
+from ferrule.journal.state import HANDOFF_REFUSED, NO_LONGER_WAITING
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage, to_message
 
 
@@ -28,6 +30,13 @@ def question(pending: r.Pending) -> r.Pending:
 
 def messages(history: Iterable[AnyMessage]) -> list[AnyMessage]:
     return [shown for message in history if (shown := _message(message))]
+
+
+def conversation(history: Iterable[AnyMessage], records: Iterable[r.AnyRecord]) -> list[AnyMessage]:
+    """Without what the loop itself has said to the model, such as a check's reason for sending it back."""
+    own = {WITHHELD, NO_LONGER_WAITING, HANDOFF_REFUSED}
+    own.update(record.feedback for record in records if isinstance(record, r.ReplyRejected))
+    return messages(message for message in history if message.content not in own)
 
 
 def _message(message: AnyMessage) -> AnyMessage | None:
