@@ -5,6 +5,7 @@ import pytest
 
 from ferrule import ConfigError
 from ferrule.mcp import MCPTools
+from ferrule.mcp.config import read_servers
 from tests.support.mcp_stand_in import command
 
 PROGRAM, *ARGS = command()
@@ -42,6 +43,10 @@ def test_a_mapping_may_be_the_whole_file_or_its_table(wrap):
         ('"env": {"KEY": "${DEPOT_UNSET}"}', "line 3.*DEPOT_UNSET is not set"),
         ('"env": {"KEY": "${input:api-key}"}', "line 3.*input:api-key is not set"),
         ('"timeout": 30000', "line 3.*seconds"),
+        ('/* a\n note */ "timeout": 30000,', "line 4.*seconds"),
+        ('"envFile": "absent.env"', "line 3.*Cannot read absent.env"),
+        ('"oauth": {"clentId": "a"}', "line 3.*Did you mean 'client_id'"),
+        ('"oauth": {"grantType": "client_credentials", "clientId": "a"}', "line 3.*issuer"),
         ('"disabled": "false"', "line 3.*true or false"),
         ('"url": "http://127.0.0.1"', "line 2.*either"),
     ],
@@ -57,3 +62,31 @@ def test_an_empty_variable_needs_a_default(monkeypatch):
     with pytest.raises(ConfigError, match="DEPOT_FOLDER is not set, or is empty"):
         MCPTools.from_config({"a": {"command": "x", "args": ["${DEPOT_FOLDER}/"]}})
     assert MCPTools.from_config({"a": {"command": "x", "args": ["${DEPOT_FOLDER:-}"]}})
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-16", "\r\n")])
+async def test_an_editors_file_loads_with_its_comments_and_its_own_keys(tmp_path, encoding, newline):
+    text = f"""// Servers for "this" project
+    {{"inputs": [], "servers": {{
+        "depot": {{
+            "command": {json.dumps(PROGRAM)}, "args": {json.dumps(ARGS)}, /* it's local */
+            "gallery": true, "version": "1.0", "tools": ["environment", "echo",],
+            "envFile": ".env", "env": {{"SITE": "https://a.example/*,]*/ // \\",}}",}}, // wins
+        }},
+        "all": {{"command": {json.dumps(command())}, "tools": ["*"]}},
+        "far": {{"url": "https://a.example/mcp", "oauth": {{"clientId": 12.10, "callbackPort": 8976}}}},
+    }},}}"""
+    (tmp_path / "mcp.json").write_text(text, encoding, newline=newline)
+    (tmp_path / ".env").write_text("# keys\nexport CITY='서울 시'\nSITE=loses\n", encoding, newline=newline)
+    depot, everything, _ = MCPTools.from_config(tmp_path / "mcp.json")
+    async with depot, everything:
+        assert {item.name for item in depot} == {"environment", "echo"} and "die" in everything
+        seen = json.loads((await depot["environment"].execute()).content)
+    assert (seen["CITY"], seen["SITE"]) == ("서울 시", 'https://a.example/*,]*/ // ",}')
+
+
+def test_a_windows_command_line_in_a_file_keeps_its_backslashes(monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda name: None)
+    monkeypatch.setattr("sys.platform", "win32")
+    [settings] = read_servers({"a": {"command": r"py C:\srv\s.py"}}, dict)
+    assert settings["command"] == ["py", r"C:\srv\s.py"]

@@ -2,18 +2,15 @@
 
 import contextlib
 import shutil
-import socket
-import threading
-import time
 
 import pytest
-import uvicorn
 from mcp.server.mcpserver import MCPServer
 from starlette.responses import Response
 
 from ferrule import Agent, ConfigError
 from ferrule.mcp import MCPTools
 from ferrule.testing import ScriptedModel, call
+from tests.support.mcp_sites import hosted
 
 KEY = "loopback-key-0123456789"
 
@@ -40,6 +37,14 @@ async def test_the_reference_everything_server():
         assert (await tools["get-tiny-image"].execute()).media[0].data.startswith(b"\x89PNG")
         assert "temperature" in (await tools["get-structured-content"].execute(location="Chicago")).value
         assert "[Link: " in (await tools["get-resource-links"].execute(count=2)).content
+        first = (await tools.alist_resources())[0]
+        assert (await tools.aread_resource(first.uri))[0].text
+        assert "Oslo" in (await tools.aget_prompt("args-prompt", city="Oslo"))[0].content
+        script = [call("trigger-elicitation-request"), lambda request: request.messages[-1].content]
+        agent = Agent(ScriptedModel(script), tools=tools)
+        run = await agent.arun("Go.")
+        run = await agent.aresume(run.session, {run.pending[0].id: {"name": "Ada Lovelace"}})
+        assert "Ada Lovelace" in run.content
 
 
 class Site:
@@ -64,19 +69,9 @@ class Site:
         self._inner = (
             server.sse_app() if self.kind == "sse" else server.streamable_http_app(json_response=as_json)
         )
-        config = uvicorn.Config(self._app, log_config=None, interface="asgi3", timeout_graceful_shutdown=0)
-        web = uvicorn.Server(config)
-        with socket.create_server(("127.0.0.1", self.port)) as listener:
-            self.port = listener.getsockname()[1]
-            thread = threading.Thread(target=web.run, args=([listener],))
-            thread.start()
-            while not web.started and thread.is_alive():
-                time.sleep(0.01)
-            try:
-                yield f"http://127.0.0.1:{self.port}/{'sse' if self.kind == 'sse' else 'mcp'}"
-            finally:
-                web.should_exit = True
-                thread.join()
+        with hosted(self._app, self.port) as origin:
+            self.port = int(origin.rpartition(":")[2])
+            yield f"{origin}/{'sse' if self.kind == 'sse' else 'mcp'}"
 
 
 def _repeat(word: str, times: int = 2) -> str:

@@ -1,21 +1,28 @@
 """`ferrule mcp` and `serve`, as the SDK's own client sees them."""
 
+import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 
+import httpx2
 import pytest
 from click.testing import CliRunner
 from mcp import Client, StdioServerParameters, types
 
+from ferrule import Agent
 from ferrule.cli import main
+from ferrule.mcp import MCPTools
+from ferrule.testing import ScriptedModel, call
 from tests.support.processes import require_sandbox
 
 AGENT = """
 from pathlib import Path
 from ferrule import Agent, tool
 from ferrule.testing import ScriptedModel, call
+from ferrule.toolkits import AskTools
 
 print("loading")
 
@@ -28,9 +35,11 @@ def reply(request):
     last = request.messages[-1]
     if last.content == "count":
         return str(len(request.messages))
+    if last.content == "ask":
+        return call("ask_user", question="Which ink?")
     return call("stamp") if last.role == "user" else last.content
 
-clerk = Agent(ScriptedModel(reply), name="clerk", tools=stamp)
+clerk = Agent(ScriptedModel(reply), name="clerk", tools=[stamp, AskTools()])
 """
 
 NOISY = """
@@ -124,6 +133,53 @@ async def test_an_agent_is_one_tool_and_keeps_its_approvals(tmp_path, person):
         assert counts == ["1", "3", "1"]
 
 
+@contextlib.contextmanager
+def over_http(folder, *flags, **env):
+    command = [sys.executable, "-m", "ferrule", "mcp", "--http", "--port", "0", *flags]
+    with subprocess.Popen(
+        command, cwd=folder, env=os.environ | env, stderr=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            yield next(found[0] for line in server.stderr if (found := re.search(r"http://127\S+", line)))
+        finally:
+            server.terminate()
+
+
+async def test_over_http_tools_stand_behind_the_guard_and_ask_for_approval(tmp_path):
+    page = "https://app.example"
+    with over_http(tmp_path, "--tools", "files", "--ask", "write", "--allow-origin", page) as url:
+        for mode in ("legacy", "auto"):
+            async with Client(url, mode=mode, elicitation_callback=Person(False, True)) as session:
+                for allowed in (False, True):
+                    await said(session, "write_file", path=mode, content="new")
+                    assert (tmp_path / mode).exists() == allowed
+        for headers, code in [
+            ({"Host": "other.example"}, "host_not_allowed"),
+            ({"Origin": "https://other.example"}, "origin_not_allowed"),
+            ({"Content-Type": "text/plain"}, "json_required"),
+        ]:
+            assert code in httpx2.post(url, json={}, headers=headers).text
+        asked = httpx2.options(url, headers={"Origin": page, "Access-Control-Request-Method": "POST"})
+        assert asked.headers["access-control-allow-origin"] == page
+
+
+async def test_over_http_each_key_has_its_own_conversations_and_questions_are_passed_on(tmp_path):
+    (tmp_path / "office.py").write_text(AGENT)
+    with over_http(tmp_path, "--agent", "office:clerk", FERRULE_API_KEY="first,second") as url:
+        assert httpx2.post(url, json={}).status_code == 401
+        counts = []
+        for key in ("first", "second", "first"):
+            async with MCPTools(url=url, headers={"Authorization": f"Bearer {key}"}) as tools:
+                counts.append((await tools["clerk"].execute(task="count", conversation="a")).content)
+        assert counts == ["1", "1", "3"]
+        async with tools:
+            script = [call("clerk", task="ask"), lambda request: request.messages[-1].content]
+            agent = Agent(ScriptedModel(script), tools=tools)
+            run = await agent.arun("Go.")
+            assert "Which ink?" in run.pending[0].preview
+            assert (await agent.aresume(run.session, {run.pending[0].id: "Blue"})).content == "Blue"
+
+
 def test_printing_never_reaches_the_protocol():
     pipe = subprocess.PIPE
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
@@ -146,7 +202,14 @@ def test_printing_never_reaches_the_protocol():
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [([], "nothing to serve"), (["--tools", "calculator", "--max-steps", "2"], "Add --agent")],
+    [
+        ([], "nothing to serve"),
+        (["--tools", "calculator", "--max-steps", "2"], "Add --agent"),
+        (["--tools", "calculator", "--port", "0"], "go with --http"),
+        (["--tools", "calculator", "--http", "--host", "0.0.0.0"], "set FERRULE_API_KEY"),
+        (["--tools", "calculator", "login", "depot"], "for serving"),
+        (["login", "depot"], "--config"),
+    ],
 )
 def test_mistaken_flags_are_explained(flags, message):
     result = CliRunner().invoke(main, ["mcp", *flags])

@@ -1,6 +1,6 @@
 """What a client's call does, apart from the protocol.
 
-A call is a generator that yields questions, is sent True or False for each, and yields its result last.
+A call is a generator that yields questions, is sent the answer to each, and yields its result last.
 So it can wait between two requests, as the newer protocol needs, and an answer fits only the call that asked.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import hashlib
 import inspect
 import re
 from collections.abc import AsyncGenerator, Sequence
@@ -27,11 +28,13 @@ from ferrule.tools.toolkit import Tools, ToolSet
 if TYPE_CHECKING:
     from ferrule.agent import Agent
 
-Steps: TypeAlias = AsyncGenerator[Pending | ToolResult, bool | None]
-"""None is the answer of a client that has no way to ask its user."""
+Steps: TypeAlias = AsyncGenerator[Pending | ToolResult, Any]
+"""An answer is True or False, or any value for the reason "input". It is None if the client cannot ask."""
 
 _DENIED = "The user denied this call, so it did not run."
 _UNASKED = "This call needs a person's approval, and this MCP client cannot ask for one, so it did not run."
+
+_UNANSWERED = "This MCP client cannot put a question to its user."
 
 _TASK = {
     "task": {"type": "string", "description": "The whole task, with all it needs to know.", "required": True},
@@ -45,7 +48,7 @@ class ServedTools:
     def __init__(self, tools: Tools, approval: Policy | None) -> None:
         self._given, self._approval = ToolSet(tools), approval
         self._tools: dict[str, Tool] = {}
-        self._session = f"mcp-{new_id()}"
+        self._id = new_id()
         self._writing = asyncio.Lock()
         self.instructions = "\n\n".join(kit.instructions for kit in self._given.toolkits if kit.instructions)
 
@@ -55,7 +58,7 @@ class ServedTools:
         self._tools = {name: under_rule(tool, rule) for name, tool in loaded.items()}
         return list(self._tools.values())
 
-    async def steps(self, name: str, args: Arguments) -> Steps:
+    async def steps(self, name: str, args: Arguments, caller: str) -> Steps:
         tool = _find(name, self._tools)
         arguments = tool.validate(args)
         if tool.needs_approval(arguments):
@@ -64,7 +67,9 @@ class ServedTools:
                 raise ToolError(_UNASKED if answer is None else _DENIED)
         # As in a run, calls that may change something go one at a time, in the order they came.
         async with contextlib.nullcontext() if tool.read_only else self._writing:
-            result = await tool.run(arguments, RunContext(self._session, call_id=new_id(), from_model=True))
+            result = await tool.run(
+                arguments, RunContext(_session(self._id, caller), call_id=new_id(), from_model=True)
+            )
         yield result
 
 
@@ -78,24 +83,29 @@ class ServedAgent:
         self.name = re.sub(r"[^A-Za-z0-9_-]+", "_", agent.name).strip("_")[:64] or "agent"
         description = f"Give a task to the agent {agent.name}".rstrip() + " and get its answer."
         self._tool = Tool(self.name, description, _TASK, lambda args: None)
-        # A client picks among the sessions that it began, never among others in the store.
-        self._sessions: dict[str, str] = {}
+        self._id = new_id()
 
     async def load(self) -> Sequence[Tool]:
         return [self._tool]
 
-    async def steps(self, name: str, args: Arguments) -> Steps:
+    async def steps(self, name: str, args: Arguments, caller: str) -> Steps:
         arguments = _find(name, {self.name: self._tool}).validate(args)
         conversation = arguments.get("conversation")
-        session = self._sessions.setdefault(conversation, f"mcp-{new_id()}") if conversation else None
+        session = _session(self._id, caller, conversation) if conversation else None
         result = await self._agent.arun(arguments["task"], session)
         while result.status == "paused":
             decisions: dict[str, Any] = {}
             for question in result.pending:
                 answer = yield question
-                decisions[question.id] = Deny(_UNASKED) if answer is None else answer
+                unasked = _UNANSWERED if question.reason == "input" else _UNASKED
+                decisions[question.id] = Deny(unasked) if answer is None else answer
             result = await self._agent.aresume(result.session or "", decisions)
         yield to_result(result.content)
+
+
+def _session(*names: str) -> str:
+    """A caller picks among the sessions that it began with this server, never among others in the store."""
+    return f"mcp-{hashlib.sha256(ascii(names).encode()).hexdigest()[:24]}"
 
 
 def _find(name: str, tools: dict[str, Tool]) -> Tool:
@@ -114,7 +124,7 @@ async def _preview(tool: Tool, arguments: Arguments) -> str:
         return f"(No preview: {to_failure(error).error})"
 
 
-async def next_step(steps: Steps, answer: bool | None) -> Pending | ToolResult:
+async def next_step(steps: Steps, answer: Any) -> Pending | ToolResult:
     try:
         step = await steps.asend(answer)
     except FerruleError as error:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from ferrule.errors import ConfigError
+from ferrule.mcp.oauth import ClientCredentials, OAuth
 from ferrule.runtime.secrets import protect_if_secret
 
 MAX_MESSAGE_BYTES = 48 * 1024 * 1024
@@ -30,6 +31,7 @@ class Program:
 class Address:
     url: str
     headers: dict[str, str]
+    oauth: OAuth | ClientCredentials | None
 
     @property
     def label(self) -> str:
@@ -42,7 +44,7 @@ def program(
     cwd: str | os.PathLike[str] | None,
 ) -> Program:
     try:
-        argv = _split(command) if isinstance(command, str) else [os.fspath(part) for part in command]
+        argv = split_command(command) if isinstance(command, str) else [os.fspath(part) for part in command]
     except (TypeError, ValueError) as error:
         raise ConfigError(
             f"command= must be a list of texts: the program, then its arguments ({error})."
@@ -52,7 +54,7 @@ def program(
     return Program(argv, _texts(env, "env"), os.path.abspath(os.path.expanduser(cwd or ".")))
 
 
-def _split(command: str) -> list[str]:
+def split_command(command: str) -> list[str]:
     """On Windows a backslash is part of a path, and no escape."""
     words = shlex.shlex(command, posix=True)
     words.whitespace_split, words.commenters = True, ""
@@ -61,7 +63,7 @@ def _split(command: str) -> list[str]:
     return list(words)
 
 
-def address(url: str, headers: Mapping[str, str] | None) -> Address:
+def address(url: str, headers: Mapping[str, str] | None, oauth: OAuth | ClientCredentials | bool) -> Address:
     try:
         parts = urlsplit(url.strip())
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -74,7 +76,14 @@ def address(url: str, headers: Mapping[str, str] | None) -> Address:
     for name, value in cleaned.items():
         if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not (value.isascii() and value.isprintable()):
             raise ConfigError(f"The header {name!r} has characters that HTTP forbids. Use one line of ASCII.")
-    return Address(url.strip(), cleaned)
+    if not isinstance(oauth, OAuth | ClientCredentials | bool):
+        raise ConfigError("oauth= takes OAuth(...), ClientCredentials(...) or False.")
+    has_key = "@" in parts.netloc or "authorization" in map(str.lower, cleaned)
+    if isinstance(oauth, bool):
+        return Address(url.strip(), cleaned, OAuth() if oauth and not has_key else None)
+    if has_key:
+        raise ConfigError("oauth= would replace the Authorization header or the URL's password. Keep one.")
+    return Address(url.strip(), cleaned, oauth)
 
 
 def _texts(values: Mapping[str, str] | None, what: str) -> dict[str, str]:

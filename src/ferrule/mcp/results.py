@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -12,17 +14,17 @@ from ferrule.text.values import to_text
 from ferrule.tools.result import ToolResult
 
 if TYPE_CHECKING:
-    from mcp.types import CallToolResult
+    from mcp.types import CallToolResult, ReadResourceResult
 
 MAX_ATTACHMENTS = 20
 # Anything else would make a provider refuse every later request of the session.
 _SENDABLE = {"image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"}
 
 
-def read_result(result: CallToolResult) -> ToolResult:
+def read_blocks(blocks: Iterable[Any]) -> tuple[list[str], list[Media]]:
     texts: list[str] = []
     media: list[Media] = []
-    for block in result.content:
+    for block in blocks:
         if block.type == "text":
             texts.append(block.text)
         elif block.type == "resource_link":
@@ -33,10 +35,20 @@ def read_result(result: CallToolResult) -> ToolResult:
             texts.append(f"[{block.resource.uri}]\n{block.resource.text}")
         else:
             texts.append(_attach(block.resource.blob, block.resource.mime_type or "", media))
+    return texts, media
+
+
+def read_contents(result: ReadResourceResult, note: str) -> ToolResult:
+    texts, media = read_blocks(SimpleNamespace(type="resource", resource=part) for part in result.contents)
+    return ToolResult(content="\n".join([*texts, f"[{note}]"] if note else texts), media=tuple(media))
+
+
+def read_result(result: CallToolResult, note: str) -> ToolResult:
+    texts, media = read_blocks(result.content)
     structured = result.structured_content
     if structured is not None and not _repeats(structured, texts):
         texts.append(to_text(structured))
-    text = "\n".join(texts)
+    text = "\n".join([*texts, f"[{note}]"] if note else texts)
     if result.is_error:
         return ToolResult(False, error=text or "the server reported a failure", media=tuple(media))
     return ToolResult(content=text, media=tuple(media), value=text if structured is None else structured)

@@ -8,13 +8,16 @@ from typing import Any
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
+from mcp.server.transport_security import TransportSecuritySettings
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from starlette.types import ASGIApp
 
 from ferrule import __version__
 from ferrule.journal.records import Pending
 from ferrule.mcp.calls import ServedAgent, ServedTools, Steps, next_step
 from ferrule.mcp.results import write_result
+from ferrule.run.decisions import Deny
 from ferrule.text.safe import printable
 from ferrule.tools.base import Tool
 from ferrule.tools.result import ToolResult, to_result
@@ -27,22 +30,35 @@ _FORM: dict[str, Any] = {
     "properties": {"approve": {"type": "boolean", "title": "Run this call"}},
     "required": ["approve"],
 }
+_TEXT_FORM: dict[str, Any] = {
+    "type": "object",
+    "properties": {"answer": {"type": "string", "title": "Your answer"}},
+    "required": ["answer"],
+}
 
 
 class Service:
     def __init__(self, served: ServedTools | ServedAgent) -> None:
         self._served = served
-        self._waiting: dict[str, Steps] = {}
-
-    async def run(self) -> None:
-        served = self._served
-        server = Server(
+        self._waiting: dict[str, dict[str, tuple[Steps, Pending]]] = {}
+        """By caller, and then by ticket."""
+        self._server = Server(
             served.name,
             version=__version__,
             instructions=served.instructions or None,
             on_list_tools=self._list,
             on_call_tool=self._call,
         )
+
+    def unguarded_app(self, body_bytes: int) -> ASGIApp:
+        """It checks no Host, Origin or key: the caller puts the server's `Guard` before it."""
+        return self._server.streamable_http_app(
+            max_request_body_size=body_bytes,
+            transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+        )
+
+    async def run(self) -> None:
+        server = self._server
         # The SDK points the descriptor at stderr; text buffered in sys.stdout would still come out later.
         async with stdio_server() as (incoming, outgoing):
             with redirect_stdout(sys.stderr):
@@ -54,12 +70,13 @@ class Service:
     async def _call(
         self, context: Any, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
-        answer = None
+        answer, caller = None, _caller(context)
+        waiting = self._waiting.setdefault(caller, {})
         if params.request_state is None:
-            steps = self._served.steps(params.name, params.arguments or {})
-        elif params.request_state in self._waiting:
-            steps = self._waiting.pop(params.request_state)
-            answer = _approves((params.input_responses or {}).get("approval"))
+            steps = self._served.steps(params.name, params.arguments or {}, caller)
+        elif params.request_state in waiting:
+            steps, question = waiting.pop(params.request_state)
+            answer = _answer(question, (params.input_responses or {}).get("approval"))
         else:
             return write_result(
                 ToolResult(False, error="That question is no longer open. Call the tool again.")
@@ -68,23 +85,30 @@ class Service:
             if not _can_ask(context):
                 answer = None
             elif context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                return self._park(steps, step)
+                return _park(waiting, steps, step)
             else:
                 try:
-                    answer = _approves(
-                        await context.session.elicit_form(_wording(step), _FORM, context.request_id)
-                    )
+                    reply = await context.session.elicit_form(_wording(step), _form(step), context.request_id)
+                    answer = _answer(step, reply)
                 except MCPError:
                     answer = None
         return write_result(step)
 
-    def _park(self, steps: Steps, question: Pending) -> types.InputRequiredResult:
-        if len(self._waiting) >= MAX_OPEN_QUESTIONS:
-            del self._waiting[next(iter(self._waiting))]
-        self._waiting[ticket := secrets.token_hex(16)] = steps
-        form = types.ElicitRequestFormParams(message=_wording(question), requested_schema=_FORM)
-        requests: Any = {"approval": types.ElicitRequest(params=form)}
-        return types.InputRequiredResult(input_requests=requests, request_state=ticket)
+
+def _caller(context: Any) -> str:
+    """Whom the guard admitted. Standard input has one caller, and so has a server with no keys."""
+    return "" if context.request is None else context.request.state.ferrule_caller.user or ""
+
+
+def _park(
+    waiting: dict[str, tuple[Steps, Pending]], steps: Steps, question: Pending
+) -> types.InputRequiredResult:
+    if len(waiting) >= MAX_OPEN_QUESTIONS:
+        del waiting[next(iter(waiting))]
+    waiting[ticket := secrets.token_hex(16)] = steps, question
+    form = types.ElicitRequestFormParams(message=_wording(question), requested_schema=_form(question))
+    requests: Any = {"approval": types.ElicitRequest(params=form)}
+    return types.InputRequiredResult(input_requests=requests, request_state=ticket)
 
 
 def _definition(tool: Tool) -> types.Tool:
@@ -99,11 +123,20 @@ def _can_ask(context: Any) -> bool:
     return able is not None and (able.form is not None or able.url is None)
 
 
+def _form(question: Pending) -> dict[str, Any]:
+    return _TEXT_FORM if question.reason == "input" else _FORM
+
+
 def _wording(question: Pending) -> str:
+    if question.reason == "input":
+        return printable(question.preview or f"{question.name} {to_result(question.args).content}")
     shown = f"Allow {question.name} with {to_result(question.args).content}?\n\n{question.preview}"
     return printable(shown.strip())
 
 
-def _approves(reply: Any) -> bool:
+def _answer(question: Pending, reply: Any) -> Any:
     accepted = isinstance(reply, types.ElicitResult) and reply.action == "accept"
-    return accepted and (reply.content or {}).get("approve") is True
+    content = (reply.content or {}) if accepted else {}
+    if question.reason == "input":
+        return content.get("answer") or Deny("The user gave no answer.")
+    return content.get("approve") is True

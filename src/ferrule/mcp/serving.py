@@ -9,23 +9,27 @@ from ferrule.runtime.blocking import run_blocking
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
+    from ferrule.mcp.server import Service
     from ferrule.tools.approval import Policy
     from ferrule.tools.toolkit import Tools
 
 
-async def aserve(what: Tools | Agent, *, approval: Policy | None = None) -> None:
-    """Serve until the client leaves. Its calls are guarded like a model's. `approval` is as for `Agent`."""
+async def build_service(what: Tools | Agent, approval: Policy | None) -> Service:
     with needs_extra("mcp", "Serving over MCP"):
         from ferrule.mcp.server import Service
     from ferrule.mcp.calls import ServedAgent, ServedTools
 
     given: Any = what
     if hasattr(given, "aresume"):
-        await Service(ServedAgent(given if approval is None else given.replace(approval=approval))).run()
-    else:
-        served = ServedTools(given, approval)
-        await served.load()  # A mistake in the set-up is raised here, plainly, before the protocol starts.
-        await Service(served).run()
+        return Service(ServedAgent(given if approval is None else given.replace(approval=approval)))
+    served = ServedTools(given, approval)
+    await served.load()  # A mistake in the set-up is raised here, plainly, before the protocol starts.
+    return Service(served)
+
+
+async def aserve(what: Tools | Agent, *, approval: Policy | None = None) -> None:
+    """Serve until the client leaves. Its calls are guarded like a model's. `approval` is as for `Agent`."""
+    await (await build_service(what, approval)).run()
 
 
 def serve(what: Tools | Agent, *, approval: Policy | None = None) -> None:

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, Unpack, get_args
+import shlex
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, Unpack
 
-import msgspec
-
-from ferrule.errors import ConfigError
+from ferrule.errors import ConfigError, ToolError
+from ferrule.mcp.catalog import Content, Prompt, Resource, to_content, to_message, to_prompt
 from ferrule.mcp.connection import Connection
+from ferrule.mcp.dialogue import Dialogue
 from ferrule.mcp.endpoints import address, program
-from ferrule.mcp.results import read_result
+from ferrule.mcp.oauth import ClientCredentials, OAuth
+from ferrule.mcp.steps import Request
+from ferrule.mcp.tools import list_resources, resource_tools, server_tool
+from ferrule.messages import AIMessage, HumanMessage
 from ferrule.runtime.blocking import run_blocking
-from ferrule.text.safe import clip, one_line, storable
+from ferrule.text.safe import one_line
+from ferrule.text.values import to_text
 from ferrule.toolkits.settings import require_positive
-from ferrule.tools.base import EFFECTS, Effect, Tool
-from ferrule.tools.result import MAX_RESULT_CHARS, ToolResult
+from ferrule.tools.base import EFFECTS, Tool, ToolOptions
+from ferrule.tools.result import MAX_RESULT_CHARS
 from ferrule.tools.toolkit import Toolkit, ToolkitOptions
 from ferrule.tracing import logger
-
-MAX_DESCRIPTION_CHARS = 10_000
-MAX_SCHEMA_BYTES = 200_000
 
 
 class MCPTools(Toolkit):
@@ -31,11 +34,13 @@ class MCPTools(Toolkit):
     Args:
         env: Variables for the program, which inherits only ordinary ones such as PATH and HOME.
         headers: Sent with every request to `url`.
+        oauth: How to sign in to `url`. By default it uses what `login` stored, and with False nothing.
         name: Names the server in errors, and goes before a tool's name when that is taken.
         prefix: Goes before every tool's name.
         timeout: Seconds for one call.
         connect_timeout: Seconds to start or reach the server, and again to list its tools.
         trust_hints: Believe the server when it says that a tool is read-only or idempotent.
+        resources: Give the model tools that list and read the server's resources.
     """
 
     def __init__(
@@ -46,12 +51,14 @@ class MCPTools(Toolkit):
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         headers: Mapping[str, str] | None = None,
+        oauth: OAuth | ClientCredentials | bool = True,
         name: str | None = None,
         prefix: str = "",
         instructions: str = "",
         timeout: float = 120,
         connect_timeout: float = 60,
         trust_hints: bool = False,
+        resources: bool = False,
         max_result_chars: int = MAX_RESULT_CHARS,
         **options: Unpack[ToolkitOptions],
     ) -> None:
@@ -63,21 +70,23 @@ class MCPTools(Toolkit):
             raise ConfigError(
                 "MCPTools needs either command=, a program to start, or url=, a server's address."
             )
-        if (headers and url is None) or (command is None and (env or cwd)):
+        if ((headers or not isinstance(oauth, bool)) and url is None) or (command is None and (env or cwd)):
             raise ConfigError(
-                "env= and cwd= go with command=, and headers= with url=. Leave out the other kind."
+                "env= and cwd= go with command=, and headers= and oauth= with url=. Leave out the other kind."
             )
-        if not isinstance(trust_hints, bool):
-            raise ConfigError(f"trust_hints= must be True or False, not {trust_hints!r}.")
+        for option, value in (("trust_hints", trust_hints), ("resources", resources)):
+            if not isinstance(value, bool):
+                raise ConfigError(f"{option}= must be True or False, not {value!r}.")
         require_positive(float, timeout=timeout, connect_timeout=connect_timeout)
         require_positive(int, max_result_chars=max_result_chars)
-        endpoint = address(url or "", headers) if command is None else program(command, env, cwd)
+        endpoint = address(url or "", headers, oauth) if command is None else program(command, env, cwd)
         self.problems: list[str] = []
         """Why tools that the server listed were left out."""
         self._named, self._label = bool(name), name or endpoint.label
         self._connection = Connection(endpoint, repr(self._label), connect_timeout)
         self._prefix = prefix if not prefix or prefix[-1] in "_-." else f"{prefix}_"
         self._timeout, self._trust_hints, self._max_result_chars = timeout, trust_hints, max_result_chars
+        self._wants_resources = resources
         self._definitions: list[Any] | None = None
 
     @classmethod
@@ -91,31 +100,41 @@ class MCPTools(Toolkit):
         from ferrule.mcp.config import read_servers
 
         def build(**settings: Any) -> Any:
-            return cls(**({"cwd": cwd} | settings if "command" in settings else settings))
+            toolkit = cls(**({"cwd": cwd} | settings if "command" in settings else settings))
+            if not isinstance(source, Mapping):
+                path = os.path.abspath(os.path.expanduser(source))
+                toolkit._connection.login_target = shlex.join([toolkit.name, "--config", path])
+            return toolkit
 
         return read_servers(source, build)
 
     async def load(self) -> Iterable[Tool]:
-        server_name, definitions = await self._connection.list_tools()
+        server_name, definitions, has_resources = await self._connection.list_tools()
         if definitions != self._definitions:
             if not self._named:
                 self.name = re.sub(r"\W+", "_", server_name[:40]).strip("_") or "mcp"
-            self._adopt(definitions)
+            self._adopt(definitions, has_resources)
         self._definitions = definitions
         return list(self._tools.values())
 
-    def _adopt(self, definitions: list[Any]) -> None:
+    def _adopt(self, definitions: list[Any], has_resources: bool) -> None:
         tools: dict[str, Tool] = {}
         problems: dict[str, str] = {}
+        limits: ToolOptions = {"timeout": self._timeout, "max_result_chars": self._max_result_chars}
         for entry in definitions:
             name = entry.get("name") if isinstance(entry, dict) else None
             try:
                 if not isinstance(name, str):
                     raise ConfigError("It has no name.")
                 if name not in tools:  # A server whose cursor repeats also repeats a page.
-                    tools[name] = self._tool(name, entry)
+                    tools[name] = server_tool(
+                        self._connection, entry, self._prefix, self._trust_hints, limits
+                    )
             except (ConfigError, RecursionError) as error:
                 problems[str(name)] = f"Tool {one_line(repr(name))} was left out. {one_line(str(error), 400)}"
+        if self._wants_resources and has_resources:
+            # Where the server has tools of these names, its own stand.
+            tools = resource_tools(self._connection, self._prefix, limits) | tools
         options = dict(self._options)
         for key, value in options.items():
             if isinstance(value, Iterable):  # Names may be written with the prefix or without it.
@@ -131,31 +150,70 @@ class MCPTools(Toolkit):
         for problem in self.problems:
             logger.warning("MCP server %r: %s", self._label, problem)
 
-    def _tool(self, name: str, entry: dict[str, Any]) -> Tool:
-        schema = entry.get("inputSchema") or {}
-        if not isinstance(schema, dict) or len(msgspec.json.encode(schema)) > MAX_SCHEMA_BYTES:
-            raise ConfigError(f"Its inputSchema must be a JSON object of at most {MAX_SCHEMA_BYTES:,} bytes.")
-        hints = entry.get("annotations")
-        hints = hints if self._trust_hints and isinstance(hints, dict) else {}
-        read_only = hints.get("readOnlyHint") is True
-        connection = self._connection
+    async def alist_resources(self) -> list[Resource]:
+        return await list_resources(self._connection)
 
-        async def call(arguments: dict[str, Any]) -> ToolResult:
-            return read_result(await connection.call(name, arguments))
+    def list_resources(self) -> list[Resource]:
+        """What the server offers to read, and then its templates."""
+        return run_blocking(self.alist_resources())
 
-        return Tool(
-            self._prefix + name,
-            clip(storable(str(entry.get("description") or entry.get("title") or "")), MAX_DESCRIPTION_CHARS),
-            # Servers written in Go send null for what is empty.
-            {"type": "object", **{key: value for key, value in schema.items() if value is not None}},
-            call,
-            read_only=read_only,
-            # Its results are outside text, and without trusted hints it could do anything.
-            effects=["network"] if read_only else get_args(Effect),
-            idempotent=read_only or hints.get("idempotentHint") is True,
-            timeout=self._timeout,
-            max_result_chars=self._max_result_chars,
-        )
+    async def aread_resource(self, uri: str) -> list[Content]:
+        result = await self._fetch(Request("read_resource", (uri,)))
+        return [to_content(part) for part in result.contents]
+
+    def read_resource(self, uri: str) -> list[Content]:
+        """The parts of a resource. Most have one."""
+        return run_blocking(self.aread_resource(uri))
+
+    async def alist_prompts(self) -> list[Prompt]:
+        return [to_prompt(entry) for entry in await self._connection.list_entries("prompts")]
+
+    def list_prompts(self) -> list[Prompt]:
+        """The server's prompts, and the arguments of each."""
+        return run_blocking(self.alist_prompts())
+
+    async def aget_prompt(self, name: str, /, **arguments: Any) -> list[HumanMessage | AIMessage]:
+        texts = {key: to_text(value) for key, value in arguments.items() if value is not None}
+        return [
+            to_message(entry) for entry in (await self._fetch(Request("get_prompt", (name, texts)))).messages
+        ]
+
+    def get_prompt(self, name: str, /, **arguments: Any) -> list[HumanMessage | AIMessage]:
+        """A prompt of the server's as messages, which `Agent.run` takes."""
+        return run_blocking(self.aget_prompt(name, **arguments))
+
+    async def _fetch(self, request: Request) -> Any:
+        try:
+            async with asyncio.timeout(self._timeout):
+                finished = await Dialogue(self._connection, request).finish()
+        except TimeoutError:
+            message = f"The MCP server {self._label!r} did not answer in {self._timeout:g} s (timeout=)."
+            raise ToolError(message) from None
+        if finished.note:
+            logger.warning("MCP server %r: %s", self._label, finished.note)
+        return finished.result
+
+    async def alogin(
+        self, *, scopes: Sequence[str] = (), browser: Callable[[str], str | Awaitable[str]] | None = None
+    ) -> None:
+        await self._connection.login(OAuth(scopes=scopes).scopes or (), browser)
+
+    def login(
+        self, *, scopes: Sequence[str] = (), browser: Callable[[str], str | Awaitable[str]] | None = None
+    ) -> None:
+        """Sign in through this machine's browser, and store the tokens for later runs and other processes.
+
+        `scopes` are asked for on top of the usual ones. `browser` stands in for the browser: it gets the address
+        of the sign-in page, and returns the address to which that page redirected.
+        """
+        run_blocking(self.alogin(scopes=scopes, browser=browser))
+
+    async def alogout(self) -> bool:
+        return await self._connection.logout()
+
+    def logout(self) -> bool:
+        """Delete the stored tokens, and ask their issuer to revoke them. False if there were none."""
+        return run_blocking(self.alogout())
 
     def _ensure_listed(self) -> None:
         if self._definitions is None:

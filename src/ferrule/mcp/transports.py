@@ -24,7 +24,7 @@ from pydantic import ValidationError
 from ferrule.mcp.endpoints import MAX_MESSAGE_BYTES, TOO_LARGE, Address, Program
 from ferrule.runtime.output import Output
 from ferrule.runtime.process import while_we_live
-from ferrule.runtime.protected import redact
+from ferrule.runtime.protected import protect_key, redact
 from ferrule.runtime.threads import in_thread
 from ferrule.sandbox.environment import child_environment
 
@@ -111,8 +111,14 @@ class _Bounded(httpx2.AsyncByteStream):
 
 
 @asynccontextmanager
-async def over_http(address: Address, evidence: Evidence, *, sse: bool) -> AsyncIterator[tuple[Any, Any]]:
+async def over_http(
+    address: Address, auth: httpx2.Auth | None, evidence: Evidence, *, sse: bool
+) -> AsyncIterator[tuple[Any, Any]]:
     """Streamable HTTP, or with `sse` the transport that it replaced."""
+
+    async def protect(request: httpx2.Request) -> None:
+        """A server may echo its token, in an error or in a result."""
+        protect_key(request.headers.get("authorization", "").partition(" ")[2])
 
     async def inspect(response: httpx2.Response) -> None:
         if "text/event-stream" not in response.headers.get("content-type", ""):
@@ -124,7 +130,8 @@ async def over_http(address: Address, evidence: Evidence, *, sse: bool) -> Async
 
     def client(*args: Any, **kwargs: Any) -> httpx2.AsyncClient:
         # No timeouts of its own: those of the toolkit cover connecting and each call.
-        return httpx2.AsyncClient(headers=address.headers, timeout=None, event_hooks={"response": [inspect]})
+        hooks: Any = {"request": [protect], "response": [inspect]}
+        return httpx2.AsyncClient(headers=address.headers, auth=auth, timeout=None, event_hooks=hooks)
 
     url, limit = address.url, MAX_MESSAGE_BYTES
     if sse:
