@@ -239,12 +239,17 @@ class Agent(Runnable[Deps, RunResult[Output]], Generic[Deps, Output]):
         stream: bool = True,
         **options: Unpack[RunOptions],
     ) -> RunResult[Output]:
-        """Run, showing calls and the answer as they come. On a terminal it also asks for approvals."""
+        """Run, showing calls and the answer as they come. On a terminal it also asks for approvals and answers."""
         from ferrule.terminal import Screen
+        from ferrule.terminal.inputs import waiting_lines
 
         spec = self.start_spec(prompt, session, context, deps, **options)
         spec.stream = stream
-        return Screen().follow(self.advance, spec)
+        screen = Screen()
+        result = screen.follow(self.advance, spec)
+        if result.status == "paused":
+            screen.lines(waiting_lines(result.pending, result.session))
+        return result
 
     async def acompact(self, session: str, deps: Deps | None = None) -> tuple[int, int]:
         """Summarise the session now. Returns the estimated tokens of its history before and after."""

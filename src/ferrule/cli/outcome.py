@@ -16,10 +16,12 @@ from ferrule.cli import EXIT_INTERRUPTED, EXIT_PAUSED, exit_code
 from ferrule.cli.options import store_hint
 from ferrule.cli.printing import print_json, show
 from ferrule.errors import ConfigError, FerruleError, LimitReached
+from ferrule.hooks import Hook
 from ferrule.messages import ToolMessage
 from ferrule.runtime.paths import default_store
 from ferrule.terminal import Screen
-from ferrule.terminal.calls import question_lines
+from ferrule.terminal.inputs import pending_lines
+from ferrule.terminal.sources import source_lines
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
@@ -42,11 +44,10 @@ def resume_command(session: str | None, agent: Agent, store: str | None) -> str:
 def show_pending(screen: Screen, questions: Iterable[Pending], resume: str) -> None:
     """Each question, with the command that settles it."""
     for question in questions:
+        screen.lines(pending_lines(question))
         if question.reason == "input":
-            screen.note(f"{question.name} asks: {question.preview}")
             screen.note(f"To answer: {resume} --answer {shlex.quote(question.id)}=TEXT")
         else:
-            screen.lines(question_lines(question))
             screen.note(f"To decide: {resume} --approve {shlex.quote(question.id)}   (or --deny)")
 
 
@@ -73,7 +74,9 @@ def reported(screen: Screen, resume: str, *, as_json: bool) -> Iterator[None]:
 def show_run(agent: Agent, spec: RunSpec, *, as_json: bool, store: str | None) -> None:
     """The answer goes to stdout and all else to stderr, so that a pipe gets only the answer."""
     structured = agent.settings["output_schema"] is not None
-    screen = Screen(sys.stdout, sys.stderr, answers=not as_json and not structured)
+    # What has gone into a pipe cannot be taken back.
+    is_held = not sys.stdout.isatty() and any(map(_may_change_answer, agent.settings["hooks"]))
+    screen = Screen(sys.stdout, sys.stderr, answers=not (as_json or structured or is_held))
     spec.stream = not as_json
     resume = resume_command(spec.session, agent, store)
     with reported(screen, resume, as_json=as_json):
@@ -82,11 +85,16 @@ def show_run(agent: Agent, spec: RunSpec, *, as_json: bool, store: str | None) -
         print_json(_as_dict(result))
     elif structured and result.status == "completed":
         show(json.dumps(_plain(result.output), ensure_ascii=False, indent=2))
-    elif not screen.replied and result.status == "completed":
-        show(result.content)  # It had completed before this command began.
+    elif is_held and result.status == "completed":
+        show(result.content)
+        screen.lines(source_lines(result))
     if result.status == "paused":
         show_pending(screen, result.pending, resume)
         sys.exit(EXIT_PAUSED)
+
+
+def _may_change_answer(hook: Hook) -> bool:
+    return type(hook).around_run is not Hook.around_run or type(hook).around_model is not Hook.around_model
 
 
 def _plain(output: Any) -> Any:

@@ -1,6 +1,7 @@
 """`ferrule resume`."""
 
 import json
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -9,10 +10,13 @@ from ferrule.cli.options import AgentFlags, agent_options, json_option, store_op
 from ferrule.cli.outcome import is_attended, show_run
 from ferrule.cli.printing import remark
 from ferrule.errors import ConfigError
-from ferrule.journal.records import RunStarted
+from ferrule.journal.records import Pending, RunStarted
 from ferrule.journal.store import latest_start
 from ferrule.run.decisions import Approve, Decision, Deny
+from ferrule.run.spec import Decisions
 from ferrule.sessions import Sessions
+from ferrule.terminal.inputs import read_input
+from ferrule.text.safe import storable
 
 
 @click.command("resume")
@@ -21,6 +25,7 @@ from ferrule.sessions import Sessions
 @click.option("--args", "changed", metavar="JSON", help="With one --approve: arguments to change.")
 @click.option("--deny", metavar="ID", multiple=True, help="Skip this pending call.")
 @click.option("--reason", metavar="TEXT", default="", help="With --deny: what the model is told.")
+@click.option("--answer", metavar="ID=TEXT", multiple=True, help="Answer this pending question.")
 @agent_options
 @store_option
 @json_option()
@@ -30,6 +35,7 @@ def command(
     changed: str | None,
     deny: tuple[str, ...],
     reason: str,
+    answer: tuple[str, ...],
     store: str | None,
     as_json: bool,
     **flags: Any,
@@ -38,7 +44,7 @@ def command(
 
     The agent is built as the run began, in the folder where it began. Flags given here override that.
     """
-    decisions = read_decisions(approve, deny, changed, reason)
+    decisions = with_answers(read_decisions(approve, deny, changed, reason), answer)
     given = AgentFlags(**flags)
     sessions = Sessions(given.find_store(store))
     session = session or _latest_open(sessions)
@@ -53,7 +59,32 @@ def command(
             f"Session {session!r} was begun in code. Name its agent with --agent FILE or module:name."
         )
     agent = given.as_before(origin).build(sessions.store, attended=origin.get("attended", is_attended()))
-    show_run(agent, agent.resume_spec(session, decisions), as_json=as_json, store=store)
+    spec = agent.resume_spec(session)
+    spec.decisions = decisions
+    show_run(agent, spec, as_json=as_json, store=store)
+
+
+def with_answers(
+    decisions: dict[str, Decision], given: Sequence[str]
+) -> Callable[[list[Pending]], Decisions]:
+    """`given` is each `--answer`, which is read once its question is known."""
+    answers: dict[str, str] = {}
+    for id, equals, text in (one.partition("=") for one in given):
+        id = id.strip()
+        if not equals:
+            raise ConfigError(f"--answer takes ID=TEXT, such as call_1=Oslo, not {id!r}.")
+        if id in answers or id in decisions:
+            raise ConfigError(f"{id!r} is settled twice. Give one --answer, --approve or --deny for it.")
+        answers[id] = storable(text)
+    return lambda pending: decisions | _fit_answers(answers, pending)
+
+
+def _fit_answers(answers: dict[str, str], pending: list[Pending]) -> dict[str, str]:
+    asked = [question for question in pending if question.id in answers]
+    for question in asked:
+        if question.reason != "input":
+            raise ConfigError(f"{question.id!r} waits for a decision, not for text. Use --approve or --deny.")
+    return answers | {question.id: read_input(question, answers[question.id]) for question in asked}
 
 
 def read_decisions(

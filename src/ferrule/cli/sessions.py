@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
 import click
 import msgspec
@@ -11,6 +12,7 @@ from ferrule.cli import EXIT_FAILED
 from ferrule.cli.options import json_option, store_option
 from ferrule.cli.printing import print_json, print_table, remark, show
 from ferrule.errors import ConfigError, SessionBusy, SessionNotFound
+from ferrule.journal import graph_records as g
 from ferrule.journal import records as r
 from ferrule.journal.store import Store, live_records
 from ferrule.runtime.blocking import run_blocking
@@ -20,6 +22,7 @@ from ferrule.stores import open_store
 from ferrule.terminal import Screen
 from ferrule.terminal.calls import Line, describe_call, rewind_lines
 from ferrule.text.safe import one_line, printable
+from ferrule.text.values import to_text
 
 
 def _open(store: str | None) -> Sessions:
@@ -81,6 +84,21 @@ def _describe(record: r.AnyRecord, width: int) -> Iterator[tuple[str, str, str]]
     match record:
         case r.RunStarted():
             yield from ((message.role, message.content, "bold") for message in record.messages)
+            if record.user or not record.messages:
+                yield "run", f"{record.run}{_by(record.user, 'for')}", "dim"
+        case r.Steered():
+            yield "user", record.message.content, "bold"
+        case r.Resumed():
+            yield "resumed", _when(record.at), "dim"
+        case r.ModelUsed(usage=usage):
+            yield "used", f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out", "dim"
+        case r.CallKept():
+            yield "kept", f"{record.call_id}: {to_text(record.value)}", "dim"
+        case r.StateChanged():
+            removed = [f"{key} removed" for key in record.removed]
+            yield "state", ", ".join(filter(None, [_values(record.values), *removed])), "dim"
+        case r.HandoffRefused():
+            yield "refused", f"the hand-off, so {record.agent} goes on", "yellow"
         case r.Configured():
             tools = ", ".join(tool["name"] for tool in record.tools) or "no tools"
             yield "model", f"{record.model} with {tools}", "dim"
@@ -94,12 +112,14 @@ def _describe(record: r.AnyRecord, width: int) -> Iterator[tuple[str, str, str]]
             yield "started", f"{record.name} ({record.call_id})", "dim"
         case r.CallFinished(message=result):
             yield "result", f"{result.name}: {result.content}", "red" if result.is_error else ""
-        case r.ApprovalAsked():
-            yield from (("asks", f"{p.name} ({p.id}): {p.reason}", "yellow") for p in record.pending)
+        case r.ApprovalAsked() | g.NodePaused():
+            yield from (("asks", _question(pending), "yellow") for pending in record.pending)
+        case r.Decided() if record.answer is not msgspec.UNSET and record.approved:
+            yield "answered", f"{record.pending_id}{_by(record.by)}: {to_text(record.answer)}", "yellow"
         case r.Decided():
             changes = f" with {record.args}" if record.args else ""
             verdict = "approved" if record.approved else "denied"
-            yield verdict, f"{record.pending_id}{changes} {record.reason}", "yellow"
+            yield verdict, f"{record.pending_id}{_by(record.by)}{changes} {record.reason}", "yellow"
         case r.FileChanged():
             yield "file", record.path, "dim"
         case r.Checkpointed():
@@ -114,11 +134,52 @@ def _describe(record: r.AnyRecord, width: int) -> Iterator[tuple[str, str, str]]
             yield "compacted", record.summary or "old tool output was set aside", "dim"
         case r.RunEnded():
             yield record.status, f"{_when(record.at)} {record.detail}", "dim"
+            if record.content is not None:
+                yield "delivered" if record.status == "completed" else "partial", record.content, ""
         case r.Rewound():
             yield "rewound", f"to record {record.to}", "yellow"
         case _:
-            fields = {k: v for k, v in msgspec.to_builtins(record).items() if k not in ("type", "v", "at")}
-            yield record.type, msgspec.json.encode(fields).decode(), ""
+            yield _describe_graph(record)
+
+
+def _describe_graph(record: g.GraphRecord) -> tuple[str, str, str]:
+    match record:
+        case g.GraphStarted():
+            return (
+                record.kind,
+                f"{record.name}{_by(record.user, 'for')} {_values(record.input)}".strip(),
+                "bold",
+            )
+        case g.Routed():
+            return "next", ", ".join(planned.task for planned in record.tasks) or "the end", "dim"
+        case g.StateUpdated():
+            return "updated", _values(record.update) + _by(record.as_node, "as"), "yellow"
+        case g.NodeStarted():
+            return "started", record.task, "dim"
+        case g.NodeFinished():
+            return "skipped" if record.denied else "result", f"{record.task}: {_values(record.update)}", ""
+        case g.NodeFailed():
+            return "error", f"{record.task}: {record.error}", "red"
+        case g.NodeKept():
+            return "kept", f"{record.task}: {to_text(record.value)}", "dim"
+        case g.NodeDecided() if record.denial is not None:
+            return "denied", f"{record.pending_id}{_by(record.by)} {record.denial}", "yellow"
+        case g.NodeDecided():
+            return "answered", f"{record.pending_id}{_by(record.by)}: {to_text(record.answer)}", "yellow"
+    return record.type, "", ""
+
+
+def _question(pending: r.Pending) -> str:
+    asked = pending.preview if pending.reason == "input" else ""
+    return f"{pending.name} ({pending.id}): {asked or pending.reason}"
+
+
+def _by(name: str | None, word: str = "by") -> str:
+    return f" {word} {name}" if name else ""
+
+
+def _values(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={msgspec.json.encode(value).decode()}" for key, value in values.items())
 
 
 @command.command()

@@ -24,7 +24,7 @@ from ferrule.cli.options import (
 )
 from ferrule.cli.outcome import reported, show_pending
 from ferrule.cli.printing import print_json, print_table, remark, show
-from ferrule.cli.resume import read_decisions
+from ferrule.cli.resume import read_decisions, with_answers
 from ferrule.errors import ConfigError
 from ferrule.events import Nested, Notice
 from ferrule.journal.codec import to_json
@@ -114,7 +114,7 @@ def resume(
     as_json: bool,
 ) -> None:
     """Go on with a paused, failed or interrupted run, from its file as it is now."""
-    decisions = read_decisions(approve, deny) | dict(_split("--answer", "ID=TEXT", one) for one in answer)
+    decisions = with_answers(read_decisions(approve, deny), answer)
     sessions = Sessions(store or default_store())
     start = latest_start(sessions.records(session))
     origin = (start.origin if isinstance(start, GraphStarted) else None) or {}
@@ -128,7 +128,8 @@ def resume(
     for line in _remarks([], new):
         remark(line)
     _agree(new, trust)
-    spec = workflow.resume_spec(session, decisions, model=model or origin.get("model"))
+    spec = workflow.resume_spec(session, model=model or origin.get("model"))
+    spec.decisions = decisions
     _show_run(workflow, spec, store, as_json)
 
 

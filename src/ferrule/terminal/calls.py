@@ -22,6 +22,7 @@ _IN_DIFF = {
     "edit_file": ("old_str", "new_str", "more_edits"),
     "write_file": ("content",),
     "update_plan": ("steps",),
+    "run_code": ("code",),
 }
 _CLIPPED = re.compile(r"\[[^\]\n]{0,40}clipped")
 """Any of the notes that stand where a text, a diff or one of its lines was shortened."""

@@ -19,7 +19,7 @@ from ferrule.terminal.waiting import sign_of_life
 from ferrule.text.safe import printable
 
 # With HTML on, text such as List<T> would vanish. So would link definitions, and the addresses of images.
-_parser = (
+PARSER = (
     MarkdownIt("commonmark", {"html": False, "maxNesting": 100})
     .enable(["strikethrough", "table"])
     .disable(["reference", "image"])
@@ -73,7 +73,7 @@ class _Markdown(Markdown):
 def render_markdown(text: str) -> Markdown:
     """Links show their address, so that a label cannot hide where it leads."""
     markdown = _Markdown("", code_theme="ansi_dark", hyperlinks=False)
-    markdown.parsed = _parser.parse(printable(text))
+    markdown.parsed = PARSER.parse(printable(text))
     _mend(markdown.parsed)
     return markdown
 

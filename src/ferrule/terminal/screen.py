@@ -17,6 +17,8 @@ from ferrule.run.decisions import Decision, Deny
 from ferrule.run.spec import RunSpec
 from ferrule.runtime.streams import Stream
 from ferrule.terminal.calls import Line, call_heading, leaves_sandbox, question_lines, result_lines
+from ferrule.terminal.inputs import input_prompt, pending_lines, read_input
+from ferrule.terminal.scripts import SCRIPT_TOOL, ScriptReads, is_scripts_read, script_lines
 from ferrule.terminal.sources import source_lines
 from ferrule.terminal.waiting import Waiting
 from ferrule.text.safe import printable, storable
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from ferrule.terminal.markdown import LiveMarkdown
+    from ferrule.terminal.notebook import CellMarkdown
 
 Advance = Callable[[RunSpec, Emit], Coroutine[Any, Any, RunResult]]
 _Call = tuple[str, str]
@@ -42,13 +45,14 @@ class Screen:
         self._answers = answers
         self._console = _console_for(self.out)
         self._side_console = self._console if self.side is self.out else _console_for(self.side)
-        self._markdown: LiveMarkdown | None = None
+        self._markdown: LiveMarkdown | CellMarkdown | None = None
         self._mid_text = False
-        self.replied = False
-        """Whether a reply of the model has been shown."""
         self.is_expanded = False
         """Whether results are shown whole."""
         self._streamed = False
+        self._reply: list[str] = []
+        """The latest reply, as it was shown."""
+        self._reads = ScriptReads()
         self._args: dict[_Call, dict[str, Any]] = {}
         self._latest: _Call | None = None
         """The call whose heading is the last line."""
@@ -70,9 +74,20 @@ class Screen:
             result: RunResult = self.watch(Stream(partial(advance, spec)))
             decisions = self.decide(result.pending) if self.can_ask else {}
             if not decisions:
+                self._show_delivered(result)
                 self.lines(source_lines(result) if self._answers else ())
                 return result
             spec = replace(spec, session=result.session, input=None, decisions=decisions)
+
+    def _show_delivered(self, result: RunResult) -> None:
+        """A hook may have changed the answer after it was shown, or have given one of its own."""
+        shown, self._reply = "".join(self._reply).strip(), []
+        if self._answers and result.status == "completed" and result.content.strip() != shown:
+            if shown:
+                self.note(
+                    "That answer was changed to:" if result.content.strip() else "That answer was withdrawn."
+                )
+            self.answer(result.content)
 
     def watch(self, stream: Stream[Any]) -> Any:
         """Show a stream's events, and return its result."""
@@ -83,7 +98,8 @@ class Screen:
                     self.show(event)
                     self.wait()
         finally:
-            self.end_text()
+            self.lines(self._reads.summary())
+            self._reads.running.clear()
             self._streamed = False
             self._running.clear()
         return stream.result
@@ -106,22 +122,36 @@ class Screen:
     def show(self, event: Event, source: str = "") -> None:
         match event:
             case TextDelta() if not source:
+                self._reply = self._reply if self._streamed else []
+                self._reply.append(event.text)
                 self._streamed = True
                 self._text(event.text)
             case ModelReplied():
                 self._args |= {(source, call["id"]): call["args"] for call in event.message.tool_calls}
                 if not source:
-                    self._text("" if self._streamed else event.message.content)
-                    self._streamed, self.replied = False, True
+                    if not self._streamed:
+                        self._reply = [event.message.content]
+                        self._text(event.message.content)
+                    self._streamed = False
                     self.end_text()
                     if event.message.finish == "length" and not event.message.tool_calls:
                         self.note("The answer was cut off at the model's output limit.")
             case CallStarted():
                 key = (source, event.call_id)
                 self._args[key], self._running[key] = event.args, bool(event.effects)
-                self._heading(key, event.name)
+                if is_scripts_read(source, event):
+                    self._reads.running.add(key)
+                else:
+                    self._heading(key, event.name, script_lines(event, self.width))
+            case CallFinished() if (key := (source, event.message.tool_call_id)) in self._reads.running:
+                self._reads.running.remove(key)
+                del self._running[key]
+                if line := list(self._reads.finished(event.message, self._args.pop(key), self.width)):
+                    self.lines(line)
             case CallFinished():
                 key = (source, event.message.tool_call_id)
+                if event.message.name == SCRIPT_TOOL and (summary := list(self._reads.summary())):
+                    self.lines(summary)
                 # Calls that run together finish in any order, and a result must stand under its own call.
                 if self._latest != key:
                     self._heading(key, event.message.name)
@@ -138,9 +168,9 @@ class Screen:
             case ReplyRejected():
                 self.note(event.feedback)
 
-    def _heading(self, key: _Call, name: str) -> None:
+    def _heading(self, key: _Call, name: str, below: Iterable[Line] = ()) -> None:
         shown = call_heading(name, self._args[key]) if key in self._args else printable(name)
-        self.lines([(f"● {key[0]}{shown}", "cyan")])
+        self.lines([(f"● {key[0]}{shown}", "cyan"), *below])
         self._latest = key
 
     def note(self, text: str, style: str = "yellow") -> None:
@@ -178,11 +208,15 @@ class Screen:
         if not text or not self._answers:
             return
         self._stop_waiting()
-        if self._console is None:
+        if type(self.out).__module__.startswith("ipykernel."):
+            from ferrule.terminal.notebook import CellMarkdown
+
+            self._markdown = self._markdown or CellMarkdown()
+        elif self._console is None:
             _write(self.out, printable(text.replace("\r", "")))
             self._mid_text = not text.endswith("\n")
             return
-        if self._markdown is None:
+        elif self._markdown is None:
             from ferrule.terminal.markdown import LiveMarkdown
 
             self._markdown = LiveMarkdown(self._console)
@@ -197,15 +231,21 @@ class Screen:
         elif mid_text:
             _write(self.out, "\n")
 
-    def decide(self, questions: Iterable[Pending]) -> dict[str, Decision]:
+    def decide(self, questions: Iterable[Pending]) -> dict[str, Decision | str]:
         """Ask about each. At the end of input the rest stay pending."""
-        decisions: dict[str, Decision] = {}
+        decisions: dict[str, Decision | str] = {}
         for pending in questions:
             try:
-                decisions[pending.id] = self.ask(pending)
+                decisions[pending.id] = (
+                    self.ask_for_input(pending) if pending.reason == "input" else self.ask(pending)
+                )
             except EOFError:
                 break
         return decisions
+
+    def ask_for_input(self, pending: Pending) -> str:
+        self.lines(pending_lines(pending))
+        return read_input(pending, self._read_line(input_prompt(pending)))
 
     def ask(self, pending: Pending) -> Decision:
         return read_decision(self.question(pending))
@@ -215,10 +255,13 @@ class Screen:
         self.lines(question_lines(pending))
         # Said again here, because a long command pushes the first mention off the screen.
         manner = " again" * (pending.reason != "approval") + " outside the sandbox" * leaves_sandbox(pending)
+        return self._read_line(f"Run it{manner}? [y]es, {more}[n]o, or say why not: ")
+
+    def _read_line(self, prompt: str) -> str:
         answer = ""
         while not answer:
             _discard_typeahead()
-            _write(self.side, f"Run it{manner}? [y]es, {more}[n]o, or say why not: ")
+            _write(self.side, prompt)
             try:
                 answer = storable(input()).strip()
             except (EOFError, KeyboardInterrupt):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, TypedDict, Unpack, cast, get_args
@@ -27,6 +28,13 @@ ApprovalTest: TypeAlias = (
 )
 Rule: TypeAlias = Callable[..., bool | Awaitable[bool]]
 """A function of the tool and its validated arguments, and perhaps the `RunContext`."""
+
+# How asyncio and aiohttp say so. Blocking calls run on a loop of their own, and the caller's is held up meanwhile.
+_OTHER_LOOP = re.compile(r"different (event )?loop|should be used inside a task")
+_USE_ARUN = (
+    "It uses an object of another event loop, such as a notebook's HTTP session. "
+    "Start the run on that loop, with `await agent.arun(...)` or `agent.astream(...)`"
+)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -241,6 +249,9 @@ class Tool:
                 raise
             return to_failure(error)  # Something that the tool awaited was cancelled; the run was not.
         except (Exception, SystemExit) as error:
+            if isinstance(error, RuntimeError) and _OTHER_LOOP.search(str(error)):
+                warn(f"The tool {self.name} failed. {_USE_ARUN}", error)
+                return to_failure(ToolError(_USE_ARUN + "."), self.max_result_chars)
             if not isinstance(error, FerruleError):
                 warn(f"The tool {self.name} raised an exception, which went back to the model", error)
             return to_failure(error, self.max_result_chars)
