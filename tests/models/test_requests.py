@@ -10,11 +10,13 @@ from ferrule import Agent
 from ferrule.errors import OutputError
 from ferrule.graph import END, START, MessagesState, StateGraph
 from ferrule.messages import AIMessage, HumanMessage, SystemMessage
-from ferrule.models import Fallback, Request, resolve_model
+from ferrule.models import Fallback, OpenAIChat, Request, resolve_model
+from ferrule.server import create_app
 from ferrule.testing import ScriptedModel
 from tests.models.test_current_models import CLAUDES, ONE_OF_EACH, stock
 from tests.support.hosts import walk
 from tests.support.provider import call, error
+from tests.support.server import running
 
 SAMPLING = {"temperature": 1.5, "top_p": 0.5, "max_tokens": 50, "stop": ["END"], "seed": 7}
 
@@ -180,3 +182,15 @@ def test_structured_output_is_enforced_and_validated(host, spec):
 async def test_structured_output_that_never_fits(replies, message):
     with pytest.raises(OutputError, match=message):
         await ScriptedModel(replies).with_structured_output(Route).ainvoke("Where?")
+
+
+async def test_a_served_clients_sampling_reaches_the_host(serve):
+    provider = serve("One. Two.")
+    agent = Agent(OpenAIChat("m", provider.url, temperature=0.9, max_tokens=100))
+    async with running(create_app(agent)) as client:
+        body = {"model": "agent", "messages": [{"role": "user", "content": "Hi"}]}
+        reply = await client.post("/v1/chat/completions", **body, temperature=0, max_tokens=500, stop=" Two")
+        assert reply["choices"][0]["message"]["content"] == "One."
+        assert (await client.post("/v1/chat/completions", **body, stop=["x"] * 17)).status == 400
+    [request] = provider.requests
+    assert (request["temperature"], request["max_tokens"], request["stop"]) == (0, 100, [" Two"])

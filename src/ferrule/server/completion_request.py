@@ -8,6 +8,9 @@ from ferrule.errors import ConfigError
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, to_message, to_messages
 from ferrule.server.bodies import read_media
 
+MAX_STOPS = 16
+MAX_STOP_CHARS = 256
+
 
 class TextPart(BaseModel):
     type: Literal["text"]
@@ -142,6 +145,10 @@ class ChatRequest(BaseModel):
 
     def sampling(self) -> dict[str, Any]:
         stop = [self.stop] if isinstance(self.stop, str) else self.stop or None
+        if stop and (len(stop) > MAX_STOPS or max(map(len, stop)) > MAX_STOP_CHARS):
+            raise ConfigError(
+                f"stop takes up to {MAX_STOPS} texts of {MAX_STOP_CHARS} characters. Send fewer or shorter."
+            )
         given = {"max_tokens": self.max_completion_tokens or self.max_tokens, "stop": stop}
         given |= self.model_dump(include={"temperature", "top_p", "seed"})
         return {name: value for name, value in given.items() if value is not None}
