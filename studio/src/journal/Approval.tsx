@@ -18,9 +18,8 @@ interface Props {
 export function Approval({ pending: { id, name, args, reason, preview }, place, onDecide }: Props) {
   const [isLocked, act] = useDeliberate(JSON.stringify([place, args, preview]));
   const decide = (decision: Decision) => act(() => onDecide(id, decision));
-  const title = { approval: `Run ${name}?`, unknown_outcome: `Run ${name} again?`, input: `${name} asks` }[
-    reason
-  ];
+  const asks = name === "ask_user" ? "The agent asks" : `${name} asks`;
+  const title = { approval: `Run ${name}?`, unknown_outcome: `Run ${name} again?`, input: asks }[reason];
   return (
     <section className="approval" aria-label={title}>
       <h3>
@@ -71,7 +70,12 @@ function Question({ args, preview, isLocked, decide }: QuestionProps) {
           {choice}
         </button>
       ))}
-      <textarea aria-label="Answer" value={answer} onChange={(event) => setAnswer(event.target.value)} />
+      <textarea
+        aria-label="Answer"
+        placeholder={choices.length ? "Or write another answer" : "Your answer"}
+        value={answer}
+        onChange={(event) => setAnswer(event.target.value)}
+      />
       <footer>
         <button className="primary" disabled={isLocked} onClick={() => decide({ answer })}>
           Answer

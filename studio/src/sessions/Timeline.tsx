@@ -77,7 +77,8 @@ export function Timeline({ session }: { session: string }) {
                 <Status
                   status={index === runs.length - 1 && about?.status === "forked" ? "forked" : status}
                 />
-                <span className="figure spacer">{moment(at)}</span>
+                <span className="figure">{moment(at)}</span>
+                <span className="spacer" />
                 <Tokens usage={totalUsage(steps)} />
                 <span className="figure time">{seconds > 0 && duration(seconds)}</span>
                 <IconButton
