@@ -7,6 +7,8 @@ import { useDeliberate } from "../ui/useDeliberate";
 
 /** Any of the notes that stand where a text, a diff or one of its lines was shortened. */
 const CLIPPED = /\[[^\]\n]{0,40}clipped/;
+/** A call's later questions are numbered. */
+const ASKED_AGAIN = /#\d+$/;
 
 interface Props {
   pending: Pending;
@@ -31,6 +33,9 @@ export function Approval({ pending: { id, name, args, reason, preview }, place, 
       ) : (
         <>
           {reason === "unknown_outcome" && <p>It was interrupted, and may already have taken effect.</p>}
+          {reason === "approval" && preview && ASKED_AGAIN.test(id) && (
+            <p>What it would do has changed since it was approved.</p>
+          )}
           {preview && <Diff text={preview} />}
           {Object.keys(args).length > 0 && (
             <details open={!preview || CLIPPED.test(preview)}>
