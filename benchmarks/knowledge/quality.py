@@ -50,6 +50,7 @@ def agno(folder, embedder):
     os.environ["AGNO_TELEMETRY"] = "false"
     from agno.knowledge.embedder.base import Embedder
     from agno.knowledge.knowledge import Knowledge
+    from agno.knowledge.reader.text_reader import TextReader
     from agno.utils.log import set_log_level_to_error
     from agno.vectordb.lancedb import LanceDb
 
@@ -63,10 +64,9 @@ def agno(folder, embedder):
     set_log_level_to_error()
     store = LanceDb(uri=str(folder / ".lance"), table_name="documents", embedder=Same(dimensions=384))
     knowledge = Knowledge(vector_db=store)
-    for file in sorted(folder.glob("*.txt")):
-        knowledge.insert(path=str(file), metadata={"id": file.stem})
-    store.table.optimize()  # One fragment for each file would make its searches slow.
-    return lambda question: [one.meta_data["id"] for one in knowledge.search(question, max_results=PASSAGES)]
+    # As `knowledge.insert(path=folder)` reads them, but in one write: a write for each file takes many minutes.
+    store.insert("all", [part for file in sorted(folder.glob("*.txt")) for part in TextReader().read(file)])
+    return lambda question: [one.name for one in knowledge.search(question, max_results=PASSAGES)]
 
 
 def ndcg(ranked, relevant):

@@ -165,6 +165,11 @@ def test_merged_cells_of_a_web_page_stay_under_their_headers(rows, expected):
     assert lines == ["Title", "", "| A | B | C |", "| --- | --- | --- |", *(f"| {row} |" for row in expected)]
 
 
+def test_merged_cells_cannot_blow_a_small_page_up():
+    page = "<table><tr>" + "<td colspan=50>x" * 500 + "<td rowspan=0>z" + "<tr><td>y" * 1000
+    assert len(read(page, "a.html").text) < 3_000_000
+
+
 @pytest.mark.parametrize(
     ("formula", "expected"),
     [

@@ -221,7 +221,7 @@ class _Converter(MarkdownConverter):
                 spanning = {}
             spanning = {column: span for column, span in spanning.items() if span[1] >= at}
             cells = {column: span[0] for column, span in spanning.items()}
-            self._repeatable -= sum(len(cell) + 3 for cell in cells.values())
+            self._repeatable -= sum(map(len, cells.values())) + 3 * max(cells, default=0) + len(cells)
             column = 0
             for cell in row.find_all(("td", "th"), recursive=False):
                 while column in cells:
@@ -229,7 +229,8 @@ class _Converter(MarkdownConverter):
                 down = int(cell.get("rowspan", 1)) or MAX_ELEMENTS  # 0 means to the end of the group.
                 for across in range(max(min(int(cell.get("colspan", 1)), MAX_SPAN), 1)):
                     cells[column] = "" if across else cell["text"]
-                    spanning[column] = cells[column], at + down - 1
+                    if down > 1:
+                        spanning[column] = cells[column], at + down - 1
                     column += 1
             if cells:
                 rows.append([cells.get(column, "") for column in range(max(cells) + 1)])

@@ -13,7 +13,7 @@ _SHORT_BYTES = 300  # A heading does not end a passage that is shorter than this
 
 _HEADING = re.compile(r"(#{1,6}) +(\S.*)")
 _FENCE = re.compile(r" {0,3}(```|~~~)")
-_TABLE_HEAD = re.compile(r"[^\n]*\|[^\n]*\n(?=[^\n]*-)[-:| ]*\|[-:| ]*\n")
+_TABLE_HEAD = re.compile(r"[^\n|]*\|[^\n]*\n(?=[^\n]*-)[-: ]*\|[-:| ]*\n")
 # Where to cut, best first: after a sentence, a line, a clause, a word.
 _BREAKS = [
     re.compile(mark) for mark in (r"[.!?।؟][\"')”]?\s+|[。！？]\s*", r"\n", r"[,;:]\s+|[，、；]", r"\s+")
@@ -40,7 +40,7 @@ class Splitter:
         for block, heading in self._blocks(page):
             for part in self._cut(block):
                 full = size + _size(part) > MAX_BYTES or (heading and size > _SHORT_BYTES)
-                if full and (has_body or size > MAX_BYTES):
+                if full and (has_body or size > MAX_BYTES // 4):
                     yield Piece(section, "\n\n".join(parts))
                     size, has_body = 0, False
                 if heading:
