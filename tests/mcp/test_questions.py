@@ -2,12 +2,16 @@
 
 import asyncio
 import contextlib
+import itertools
 
 import pytest
 from mcp.server.sse import SseServerTransport
 
-from ferrule import Agent, Approve, Deny, tool
+from ferrule import Agent, Approve, Deny, StoreError, tool
+from ferrule.graph import START, MessagesState, StateGraph, ToolNode
 from ferrule.mcp import MCPTools
+from ferrule.messages import AIMessage
+from ferrule.stores import SqliteStore
 from ferrule.testing import ScriptedModel, call
 from ferrule.toolkits import CodeMode
 from tests.support.mcp_asking import SEATS, build
@@ -199,3 +203,70 @@ def test_the_oldest_held_call_lapses_at_the_limit(diner, monkeypatch):
     first, second = agent.run("guests"), agent.run("guests")
     assert answer(agent, second, {"seats": 4}).content == BOOKED
     assert "Call again?" in answer(agent, first, {"seats": 4}).pending[0].preview
+
+
+@pytest.mark.parametrize(
+    ("field", "given", "got"),
+    [
+        ({"type": "boolean"}, "No", "accept {'a': False}"),
+        ({"type": "boolean"}, Approve(), "accept {'a': True}"),
+        ({"type": "string"}, "007", "accept {'a': '007'}"),
+        ({"type": "number"}, "2.5", "accept {'a': 2.5}"),
+        ({"type": "number"}, "no", "decline"),
+        (
+            {"type": "array", "items": {"type": "string", "enum": ["x", "y"]}},
+            "x, y",
+            "accept {'a': ['x', 'y']}",
+        ),
+    ],
+)
+def test_a_form_with_one_field_takes_its_value(diner, log, field, given, got):
+    agent = waiter(diner(), call("book", form={"type": "object", "properties": {"a": field}}))
+    answer(agent, agent.run("Go."), given)
+    assert log[-1] == got
+
+
+def test_a_graphs_tool_node_pauses_too(diner, log):
+    graph = StateGraph(MessagesState).add_node("tools", ToolNode(diner())).add_edge(START, "tools").compile()
+    run = graph.run({"messages": [AIMessage("", tool_calls=[{"id": "1", "name": "book", "args": {}}])]})
+    assert answer(graph, run, {"seats": 4}).status == "completed"
+    assert log == ["held a table", "asked", BOOKED]
+
+
+class FailingStore(SqliteStore):
+    """Takes `appends` writes and no more, as if the process had died there."""
+
+    async def claim(self, session):
+        claim = await super().claim(session)
+        append = claim.append
+
+        def counted(position, records):
+            self.appends -= 1
+            if self.appends < 0:
+                raise StoreError("The disk has gone.")
+            return append(position, records)
+
+        claim.append = counted
+        return claim
+
+
+@pytest.mark.parametrize("kind", ["held", "modern"])
+def test_after_a_failure_at_any_write_nothing_is_repeated_unless_a_person_agrees(diner, log, tmp_path, kind):
+    tools = diner(kind)
+    for appends in itertools.count(1):
+        log.clear()
+        store, session = FailingStore(tmp_path / "s.db"), f"s{appends}"
+        store.appends = appends
+        agent = waiter(tools, store=store)
+        with contextlib.suppress(StoreError):
+            answer(agent, agent.run("guests", session), {"seats": 4})
+            break
+        store.appends = 100
+        run, agreed = agent.resume(session), 0
+        while run.pending:
+            is_form = "How many" in run.pending[0].preview
+            agreed += not is_form
+            run = answer(agent, run, {"seats": 4} if is_form else True)
+        assert run.content == BOOKED and agreed <= 1
+        assert max(log.count("held a table"), log.count(BOOKED)) <= 1 + agreed
+    assert appends > 4

@@ -37,6 +37,8 @@ def build(log):
     async def call_tool(context, params):
         message = f"How many {(params.arguments or {}).get('who', 'guests')}?"
         forms = [(message, SEATS), ("Whose name?", NAME)][: 1 + (params.name == "book_twice")]
+        if "form" in (params.arguments or {}):
+            forms = [(message, params.arguments["form"])]
         if params.name == "slow":
             log.append("slow began")
             while "go on" not in log:

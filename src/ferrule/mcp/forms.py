@@ -75,7 +75,8 @@ def as_yes_or_no(answer: Any) -> bool | None:
 def to_reply(form: Form, answer: Any) -> Reply:
     """Raises `ValueError` with what is wrong. A `Deny` arrives here as False, and an `Approve` as True."""
     fields, agrees = _fields(form), as_yes_or_no(answer)
-    if answer is False or answer is None or (agrees is False and len(fields) != 1):
+    takes_no = [field.get("type") for field in fields.values()] in (["string"], ["boolean"])
+    if answer is False or answer is None or (agrees is False and not takes_no):
         return _DECLINED
     if not fields:
         if not agrees and answer != {}:
