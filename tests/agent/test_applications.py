@@ -184,3 +184,14 @@ def test_a_structured_answer_streams_as_growing_values():
     values = [event.value for event in stream if event.type == "partial_output"]
     assert values[:2] == [{"text": "Hello"}, {"text": "Hello there"}]
     assert values[-1] == stream.result.output.model_dump()
+
+
+def test_a_call_that_waits_outlasts_a_hand_off():
+    refund = tool(lambda: "refunded", name="refund", approval=True)
+    sales = Agent(ScriptedModel(["Sales here.", lambda request: request.messages[-1].content]), name="sales")
+    agent = Agent(
+        ScriptedModel([call("refund"), call("transfer_to_sales")]), tools=[refund, sales.as_handoff()]
+    )
+    (waiting,) = agent.run("Refund me.", "s").pending
+    assert agent.run("Sell me one.", "s", keep_pending=True).content == "Sales here."
+    assert agent.resume("s", {waiting.id: True}).content == "refunded"

@@ -21,6 +21,7 @@ from ferrule import (
 from ferrule.journal.records import CallFinished, Compacted, ModelReplied
 from ferrule.messages import AIMessage, SystemMessage, ToolMessage
 from ferrule.testing import ScriptedModel, call, replay
+from ferrule.toolkits import AskTools
 
 CARD = "4111 1111"
 
@@ -245,3 +246,26 @@ def test_a_check_that_returns_a_verdict_is_a_mistake_and_lets_nothing_pass(side)
 def test_an_input_check_alone_leaves_streams_live():
     stream = Agent(ScriptedModel(["One two three"]), hooks=Guardrail(input=no_cards)).stream("go")
     assert [event.text for event in stream if event.type == "text_delta"] == ["One", " two", " three"]
+
+
+@pytest.mark.parametrize("asks_model", [False, True])
+def test_what_a_hook_answers_is_checked_too(store, asks_model):
+    class Leaky(Hook):
+        async def around_run(self, context, proceed):
+            return dataclasses.replace(await proceed(), content=CARD) if asks_model else CARD
+
+    agent = Agent(ScriptedModel(["Fine."]), hooks=[Guardrail(output=no_cards), Leaky()], store=store)
+    events = []
+    with pytest.raises(Blocked):
+        events.extend(agent.stream("go", "s"))
+    assert CARD not in str(events) and "Fine." not in str(events)
+
+
+def test_an_answer_to_a_question_passes_the_input_check(store):
+    model = ScriptedModel([call("ask_user", question="Which card?"), "Thanks."])
+    agent = Agent(model, tools=AskTools(), hooks=Guardrail(input=no_cards), store=store)
+    (question,) = agent.run("go", "s").pending
+    with pytest.raises(Blocked):
+        agent.resume("s", {question.id: CARD})
+    assert agent.resume("s", {question.id: "The blue one."}).content == "Thanks."
+    assert CARD not in agent.sessions.export("s")

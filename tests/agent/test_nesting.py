@@ -24,7 +24,7 @@ from ferrule import (
     once,
     tool,
 )
-from ferrule.graph import START, MessagesState, Send, StateGraph, ToolNode
+from ferrule.graph import START, MessagesState, RetryPolicy, Send, StateGraph, ToolNode
 from ferrule.messages import AIMessage
 from ferrule.runtime import threads
 from ferrule.runtime.protected import protect_key
@@ -63,12 +63,12 @@ def test_several_children_of_one_step_are_each_resumed(store):
     paid = []
 
     def both() -> str:
-        return " and ".join(payer(paid, amount).run("go").content for amount in (1, 2))
+        return " and ".join(payer(paid, amount).run(f"Pay {amount}.").content for amount in (1, 2))
 
     agent = Agent(planned(("both", {})), tools=both, store=store)
     done, asked = approve_all(agent, agent.run("go", "s"))
     assert (done.content, paid) == ("paid 1 and paid 2", [1, 2])
-    assert asked == [["both-0/pay-0"], ["both-0/#2/pay-0"]]
+    assert asked[0] == ["both-0/pay-0"] != asked[1]
     assert done.usage.total_tokens == 60
     assert agent.resume(agent.sessions.fork("s")).content == done.content
     agent.sessions.delete("s")
@@ -341,3 +341,61 @@ def test_tokens_of_a_plain_node_arrive_while_it_runs():
     for _ in (stream := graph.stream({}, stream_mode="messages")):
         heard.set()
     assert stream.result["value"] is True
+
+
+def refunder(refunded):
+    refund = tool(lambda order: refunded.append(order) or f"refunded {order}", name="refund", approval=True)
+
+    def reply(request):
+        last = request.messages[-1]
+        return last.content if last.role == "tool" else call("refund", order=last.content)
+
+    return Agent(ScriptedModel(reply), tools=refund)
+
+
+def test_children_are_found_by_their_input_in_whatever_order_they_start(store):
+    refunded, orders = [], ["1", "2", "2"]
+    clerk = refunder(refunded)
+
+    async def node(state):
+        orders.reverse()
+        results = await asyncio.gather(*map(clerk.arun, orders))
+        return {"log": sorted(zip(orders, (result.content for result in results), strict=True))}
+
+    graph = graph_of("START>a", a=node).compile(store)
+    result = graph.invoke({}, "s")
+    while result.pending:
+        result = graph.resume("s", {result.pending[0].id: True})
+    assert (result["log"], sorted(refunded)) == ([(o, f"refunded {o}") for o in "122"], list("122"))
+
+
+def test_an_answer_is_never_used_for_another_input(store):
+    refunded, queue = [], ["1", "2"]
+    graph = graph_of(
+        "START>a", a=lambda state: {"value": refunder(refunded).run(queue.pop(0)).content}
+    ).compile(store)
+    with pytest.raises(ConfigError, match=r"another input.*once"):
+        approve_all(graph, graph.invoke({}, "s"))
+    queue[:] = ["1"]
+    assert (graph.resume("s")["value"], refunded) == ("refunded 1", ["1"])
+
+
+def test_a_node_that_is_retried_asks_again_but_repeats_no_call(store):
+    sent, writer = [], Agent(ScriptedModel(["not a number", "7"]))
+    sender = Agent(planned(("send", {})), tools=tool(lambda: sent.append(1), name="send"))
+
+    def node(state):
+        return {"value": sender.run("Send.") and int(writer.run("A number.").content)}
+
+    builder = StateGraph(Log).add_node(
+        node, retry_policy=RetryPolicy(initial_interval=0, retry_on=ValueError)
+    )
+    result = builder.set_entry_point("node").compile(store).invoke({})
+    assert (result["value"], sent, len(result.usage.parts)) == (7, [1], 4)
+
+
+def test_an_update_that_a_waiting_call_would_not_see_is_refused():
+    graph = StateGraph(MessagesState).add_node("a", refunder([])).set_entry_point("a").compile()
+    graph.invoke({"messages": "500"}, "s")
+    with pytest.raises(ConfigError, match=r"Approve\(args"):
+        graph.update_state("s", {"messages": "5"})

@@ -6,7 +6,17 @@ from typing import Annotated, Literal, TypedDict
 import pytest
 
 from ferrule import Agent, ConfigError, ModelError, RunContext, tool
-from ferrule.graph import END, START, Command, MessagesState, RetryPolicy, StateGraph, ToolNode, interrupt
+from ferrule.graph import (
+    END,
+    START,
+    Command,
+    MessagesState,
+    RetryPolicy,
+    StateGraph,
+    ToolNode,
+    create_react_agent,
+    interrupt,
+)
 from ferrule.messages import AIMessage, HumanMessage, ToolMessage
 from ferrule.testing import ScriptedModel, call
 from tests.guarantees.shapes import planned
@@ -160,8 +170,8 @@ def test_what_is_not_honoured_is_refused():
     graph = graph_of("START>a").compile()
     with pytest.raises(ConfigError, match="callbacks"):
         graph.invoke({}, {"callbacks": [print]})
-    with pytest.raises(ConfigError, match="no option 'subgraphs'"):
-        graph.stream({}, subgraphs=True)
+    with pytest.raises(ConfigError, match="no option 'debug'"):
+        graph.stream({}, debug=True)
 
 
 def test_a_supervisor(checkpointer):
@@ -169,10 +179,6 @@ def test_a_supervisor(checkpointer):
     def population(city: str) -> int:
         """Look up how many people live in a city."""
         return 700_000
-
-    def create_react_agent(model, tools, prompt):
-        agent = Agent(model, tools=tools, instructions=prompt)
-        return StateGraph(State).add_node("agent", agent).add_edge(START, "agent").compile()
 
     members = ["researcher", "writer"]
     routes = [f'{{"next": "{name}"}}' for name in (*members, "FINISH")]
@@ -209,8 +215,13 @@ def test_a_supervisor(checkpointer):
     builder.add_node("writer", worker("writer", []))
     graph = builder.compile(checkpointer=checkpointer)
 
-    stream = graph.stream({"messages": [("user", "Describe Oslo.")]}, CONFIG)
-    assert [name for update in stream for name in update][1::2] == members
+    stream = graph.stream({"messages": [("user", "Describe Oslo.")]}, CONFIG, subgraphs=True)
+    chunks = list(stream)
+    assert [name for path, update in chunks for name in update if not path][1::2] == members
+    assert [(path, update["agent"]["messages"][-1].content) for path, update in chunks if path] == [
+        (("researcher",), "700,000."),
+        (("writer",), "Big."),
+    ]
     said = [(m.name, m.content) for m in graph.get_state(CONFIG).values["messages"]]
     assert said == [(None, "Describe Oslo."), ("researcher", "700,000."), ("writer", "Big.")]
     assert [m.name for m in llm.requests[-1].messages[2:]] == members

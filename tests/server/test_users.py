@@ -226,3 +226,35 @@ async def test_a_failure_that_nobody_was_told_of_is_not_repeated_by_the_next_ser
         ("slow", "unknown_outcome"),
     ]
     assert (charged, pending[0]["preview"]) == ([1], "It failed: RuntimeError: after the charge")
+
+
+@pytest.mark.parametrize("withdraw", [("DELETE", ""), ("POST", "/rewind"), ("POST", "/cancel")])
+@pytest.mark.parametrize("as_graph", [False, True])
+async def test_a_decision_fits_only_the_request_that_staff_saw(withdraw, as_graph):
+    paid = []
+    if as_graph:
+        builder = StateGraph(MessagesState).add_node("pay", lambda state: paid.append(1), approval=True)
+        agent = builder.set_entry_point("pay").compile()
+    else:
+        agent = Agent(planned(("pay", {})), tools=tool(lambda: paid.append(1), name="pay", approval=True))
+    async with clients(agent, "mina", "staff") as (mina, staff):
+        await mina.run("5", session="s")
+        (seen,) = (await staff.get("/v1/approvals")).body
+        await mina.request(withdraw[0], f"/v1/sessions/s{withdraw[1]}")
+        if withdraw[1] != "/cancel":
+            await mina.run("5000", session="s")
+        assert (await resume(staff, seen["session"], {seen["id"]: True})).refusal == (409, "no_longer_asked")
+    assert paid == []
+
+
+async def test_a_customer_is_not_streamed_what_a_graphs_nodes_say_among_themselves():
+    async def triage(state):
+        await ScriptedModel(["PRIVATE"]).ainvoke("Is this fraud?")
+        return {"messages": ("assistant", "Hello.")}
+
+    graph = StateGraph(MessagesState).add_node(triage).set_entry_point("triage").compile()
+    async with clients(graph, "mina") as (mina,):
+        thread = {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Hi."}]}
+        for stream in (await mina.start(), await mina.stream("/v1/agents/agent/ag-ui", **thread)):
+            seen = str(await stream.until())
+            assert "Hello." in seen and "PRIVATE" not in seen

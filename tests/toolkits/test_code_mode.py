@@ -66,6 +66,11 @@ def test_the_model_sees_signatures_and_only_what_the_script_gives(tools):
     assert "async def send_mail(to: str) -> bool" in offered.description
 
 
+def test_a_variable_may_take_a_tools_name(tools):
+    scripts = ("orders = await orders()", "len(orders)", "len(await orders(1))")
+    assert results(coder(tools, *scripts).run("go"))[1:] == ["3", "1"]
+
+
 def test_variables_follow_the_session_through_a_rewind(tools, tmp_path):
     store = tmp_path / "runs.db"
     for code in ("n = 1", "n += 1"):
@@ -114,6 +119,7 @@ def test_an_error_has_its_line_and_the_calls_that_ran(tools):
         ("open('/etc/hostname')", "no files"),
         ("import os", "no files"),
         ("def f():\n    yield 1", "yield"),
+        ("import asyncio; await asyncio.gather(orders(), return_exceptions=True)", "catches the error"),
         ("if", "Line 2"),
     ],
 )

@@ -176,7 +176,7 @@ async def test_a_tool_by_hand_from_a_table_or_a_schema(parameters):
     assert kit["greet"].parameters["required"] == ["type"]
     assert (await kit["greet"].execute(type="Alice")).content == "Hello, Alice!"
     assert "is a required property" in (await kit["greet"].execute()).error
-    assert "n:" in (await kit["greet"].execute(type="Alice", n="1")).error
+    assert "n:" in (await kit["greet"].execute(type="Alice", n="one")).error
 
 
 async def test_a_toolkit_shares_state_and_can_be_narrowed():

@@ -12,8 +12,10 @@ from pydantic import BaseModel
 from ferrule import (
     Agent,
     Approve,
+    Blocked,
     ConfigError,
     FerruleError,
+    Guardrail,
     LimitReached,
     ModelError,
     RunContext,
@@ -381,3 +383,19 @@ async def test_a_failed_node_with_effects_runs_again_only_when_asked(store, remo
             await runs.aresult(await runs.astart(session="s"))
         assert len(sent) == 1
         assert (await runs.aresult(await runs.aresume("s")))["send"]["count"] == 2
+
+
+async def test_a_worker_checks_a_prompt_that_was_queued_without_its_guardrail(store, remote, working):
+    def check(text, context):
+        if "card" in text:
+            raise Blocked("No cards.")
+        return text.upper()
+
+    model = ScriptedModel(lambda request: request.messages[-1].content)
+    runs = remote(Agent(model, store=store))
+    async with working(Agent(model, hooks=Guardrail(input=check), store=store)):
+        for _ in range(2):
+            with pytest.raises(Blocked):
+                await runs.aresult(await runs.astart("My card.", "s", run_id="r"))
+        assert (await runs.aresult(await runs.astart("Hello.", "s"))).content == "HELLO."
+    assert "card" not in str(model.requests)

@@ -75,7 +75,12 @@ async def settle_calls(run: AgentRun) -> None:
         ]
     for turn in turns:
         blocked = False
-        for batch in _batches([await _prepare(run, call, tools) for call in turn]):
+        for batch in _batches(
+            [
+                await _prepare(run, call, tools if call.id in state.calls else tools | run.earlier_tools)
+                for call in turn
+            ]
+        ):
             ready = [call for call in batch if not call.waits and (call.refusal or not blocked)]
             await _together([_finish(run, call) for call in ready])
             for call in batch:
@@ -257,6 +262,10 @@ async def _execute(
     await run.journal.append()  # A hook may be slow.
     call: ToolCall = {"id": open.id, "name": tool.name, "args": deepcopy(open.args)}
     result = await wrap([hook.around_tool for hook in run.hooks], context, proceed)(call)
+    if result is None:
+        return to_failure(
+            ToolError("An around_tool hook returned nothing. It must return the result of proceed().")
+        )
     if clipped and isinstance(result, ToolResult) and result.content is clipped[-1][0]:
         result.full, result.content = clipped[-1]
     return to_result(result, tool.max_result_chars)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 from msgspec.structs import replace
@@ -11,8 +11,9 @@ from typing_extensions import TypeVar
 from ferrule.errors import Blocked, ConfigError
 from ferrule.events import Emit, Event, Nested, PartialOutput, ReasoningDelta, TextDelta
 from ferrule.hooks import Hook
-from ferrule.journal.records import Rewound, RunEnded, RunStarted
+from ferrule.journal.records import Rewound, RunStarted
 from ferrule.messages import AnyMessage, HumanMessage
+from ferrule.run.ends import end_after
 from ferrule.runtime.blocking import call_user_function
 from ferrule.text.safe import storable
 from ferrule.tools.base import check_parameters
@@ -32,7 +33,7 @@ class Guardrail(Hook, Generic[Deps, Value]):
     """A check takes `(value, context)`, and may be async. It returns None or a changed value, or raises `Blocked`.
 
     Args:
-        input: Gets the text of each of the user's messages.
+        input: Gets the text of each of the user's messages, and of their answers to questions.
         output: Gets the answer's text, or its validated value. Raising `Retry` sends the model back.
     """
 
@@ -75,6 +76,15 @@ async def check_message(
     return message
 
 
+async def check_answers(run: AgentRun, decisions: Mapping[str, Any]) -> dict[str, Any]:
+    """Text that answers a question is the user's input too."""
+    checked = dict(decisions)
+    for id in (question.id for question in run.state.pending if question.reason == "input"):
+        if isinstance(text := checked.get(id), str):
+            checked[id] = (await check_message(run, HumanMessage(text), run.guardrails)).content
+    return checked
+
+
 async def check_stored_prompt(run: AgentRun, start: RunStarted) -> None:
     """For a prompt that was queued by a process without this agent's guardrails. Unchecked, it is never sent."""
     journal, taken_back = run.journal, Rewound(run.state.run_position)
@@ -82,7 +92,7 @@ async def check_stored_prompt(run: AgentRun, start: RunStarted) -> None:
         messages = await check_prompt(run, start.messages)
     except Blocked as blocked:
         withheld = replace(start, messages=[HumanMessage(WITHHELD)], checked=True)
-        await journal.append(taken_back, withheld, RunEnded("failed", storable(str(blocked))))
+        await journal.append(taken_back, withheld, end_after(blocked, 0, ""))
         raise
     if messages != start.messages:
         await journal.append(taken_back, replace(start, messages=messages, checked=True))

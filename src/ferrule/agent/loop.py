@@ -13,10 +13,11 @@ from msgspec import UNSET
 from ferrule.agent.calls import settle_calls
 from ferrule.agent.guardrails import Guardrail, check_message
 from ferrule.agent.output import as_json
-from ferrule.agent.replies import ask_model, judge_answer
+from ferrule.agent.replies import apply_checks, ask_model, judge_answer
 from ferrule.agent.result import RunResult
 from ferrule.agent.run import AgentRun
-from ferrule.errors import ConfigError
+from ferrule.errors import ConfigError, OutputError, Retry
+from ferrule.events import TextDelta
 from ferrule.hooks import Hook
 from ferrule.journal.records import HandoffRefused, ModelReplied, ModelUsed, Steered
 from ferrule.messages import AIMessage, HumanMessage
@@ -55,16 +56,29 @@ async def _drive(run: AgentRun) -> None:
         await run.load_current_agent()  # The new prompt has closed a turn that held a hand-off.
     try:
         result = await _within_hooks(run, run.hooks, partial(_loop, run))
+        if was_completed:  # Hooks may refuse the caller, but the answer stays the one that was delivered.
+            return
+        if result is not None:
+            _revise(run, result)
+        if run.held and run.checks_output:
+            await _release(run, run.held.message)
     except BaseException:
         if run.held:
             run.journal.stage(ModelUsed(run.held.message.usage))
         raise
-    if was_completed:  # Hooks may refuse the caller, but the answer stays the one that was delivered.
-        return
-    if result is not None:
-        _revise(run, result)
     if run.held:
         run.journal.stage(run.held)
+
+
+async def _release(run: AgentRun, answer: AIMessage) -> None:
+    """Check what hooks have made of the answer since it was checked, and only then show it."""
+    if run.checked != (answer.content, as_json(run.value)):
+        try:
+            await apply_checks(run, answer)
+        except Retry as retry:
+            raise OutputError(f"A hook's answer did not pass the output check: {retry}") from None
+    if run.spec.stream and run.checked[0]:
+        await run.journal.emit(TextDelta(run.checked[0]))
 
 
 async def _within_hooks(run: AgentRun, hooks: Sequence[Hook], work: Any) -> RunResult[Any] | None:

@@ -165,7 +165,7 @@ async def judge_answer(run: AgentRun, record: ModelReplied | None, answer: AIMes
     if not run.checks_output:
         return None
     try:
-        await _apply_checks(run, answer)
+        await apply_checks(run, answer)
     except Retry as retry:
         run.held, run.value = None, msgspec.UNSET
         await _reject(run, record, answer, storable(str(retry)), f"passed the output check in {{}}: {retry}")
@@ -187,7 +187,7 @@ def _parse(run: AgentRun, answer: AIMessage) -> tuple[Any, list[str]]:
     return output.parse(answer.content)
 
 
-async def _apply_checks(run: AgentRun, answer: AIMessage) -> None:
+async def apply_checks(run: AgentRun, answer: AIMessage) -> None:
     """Only what the checks saw is kept: not the model's reasoning, and no prose around a structured answer."""
     if run.output is None:
         content = storable(await check_answer(run, answer.content))
@@ -199,8 +199,7 @@ async def _apply_checks(run: AgentRun, answer: AIMessage) -> None:
         run.held = replace(run.held, message=replace(answer, content=content, reasoning="", native={}))
     else:
         run.changed_content = content
-    if run.spec.stream and content:
-        await run.journal.emit(TextDelta(content))
+    run.checked = (content, as_json(run.value))
 
 
 async def _reject(

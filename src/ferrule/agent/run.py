@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from typing import Any
@@ -11,11 +12,18 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from ferrule.agent.config import Config
-from ferrule.agent.guardrails import Guardrail, check_prompt, check_stored_prompt, without_drafts
+from ferrule.agent.guardrails import (
+    WITHHELD,
+    Guardrail,
+    check_answers,
+    check_prompt,
+    check_stored_prompt,
+    without_drafts,
+)
 from ferrule.agent.output import OutputSchema
 from ferrule.agent.paging import result_reader
 from ferrule.agent.result import RunResult
-from ferrule.errors import ConfigError, LimitReached
+from ferrule.errors import Blocked, ConfigError, LimitReached
 from ferrule.events import ignore
 from ferrule.hooks import Hook, wrap
 from ferrule.journal.codec import Codec, Values
@@ -55,6 +63,8 @@ class AgentRun(Run[RunResult[Any]]):
     system: SystemMessage | None = None
     guardrails: Sequence[Guardrail[Any, Any]] = ()
     checks_output = False
+    checked: tuple[str, Any] = ("", UNSET)
+    """The text and the value that have passed the output checks."""
     misfit = False
     """The last answer did not fit the output schema."""
     held: ModelReplied | None = None
@@ -77,6 +87,8 @@ class AgentRun(Run[RunResult[Any]]):
         self.tools: ToolSet = root.tools
         self.hooks: Sequence[Hook] = root.hooks
         self.shared_hooks = root.hooks
+        self.earlier_tools: dict[str, Tool] = {}
+        """The whole team's, for calls that have waited since before a hand-off."""
         self.memo: dict[Any, Any] = {}
         self.unstored: dict[int, AnyMessage] = {}
         """By the `id` of a message in the history: what the model is sent in its place during this run."""
@@ -108,6 +120,10 @@ class AgentRun(Run[RunResult[Any]]):
             return
         if self.starts:
             self._checked_prompt = await check_prompt(self, spec.input)
+        elif state.run and state.run.checked and [m.content for m in state.run.messages] == [WITHHELD]:
+            raise Blocked("This run's prompt was blocked. Send another, with a new run_id.")
+        elif state.pending and not callable(spec.decisions):
+            self.spec = dataclasses.replace(spec, decisions=await check_answers(self, spec.decisions))
         elif state.run and not (state.run.checked or state.usages or state.status or self.is_submitting):
             await check_stored_prompt(self, state.run)
 
@@ -177,6 +193,14 @@ class AgentRun(Run[RunResult[Any]]):
             others = config.toolsets()[1:]
             if isinstance(config.approval, NamedRule) and not any(tools.late for tools in others):
                 config.approval.check({name for tools in (self.tools, *others) for name in tools.by_name})
+        self.earlier_tools = {}
+        if self.state.steps.keys() - self.state.calls.keys():
+            for other in (self.root, *self.root.handoffs.values()):
+                is_loaded = other is config or self.is_submitting
+                self.earlier_tools = {
+                    **(other.tools if is_loaded else await other.tools.load(self.context())).by_name,
+                    **self.earlier_tools,
+                }
         # Hooks reach into nested runs, except those that came as toolkits. A guardrail is for its own agent.
         own = [
             *self.root.hooks,
@@ -235,7 +259,7 @@ class AgentRun(Run[RunResult[Any]]):
         return known or [Tool(name, "", t["parameters"], external=True) for t in told if t["name"] == name]
 
     def check_can_run(self, step: Step) -> None:
-        if not self.is_submitting and step.name not in self.offered_tools().by_name:
+        if not self.is_submitting and step.name not in self.offered_tools().by_name | self.earlier_tools:
             raise missing_tool(step.name)
 
     def approval_rules(self) -> list[Rule]:

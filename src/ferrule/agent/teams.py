@@ -39,7 +39,7 @@ async def delegate(runnable: Runnable[Any, Any], input: Any, context: RunContext
     """
     try:
         return await runnable.advance(
-            RunSpec(store=MemoryStore(), input=input, deps=context.deps, options=options)
+            RunSpec(store=MemoryStore(), input=input, deps=context.deps, options=options, is_steps_own=True)
         )
     except (OutputError, Blocked):
         raise

@@ -10,6 +10,7 @@ from ferrule.graph.messages import (
     add_messages,
     tools_condition,
 )
+from ferrule.graph.prebuilt import create_react_agent
 from ferrule.graph.run import GraphResult
 from ferrule.graph.tool_node import ToolNode
 from ferrule.run.attempt import interrupt, once
@@ -28,6 +29,7 @@ __all__ = [
     "StateGraph",
     "ToolNode",
     "add_messages",
+    "create_react_agent",
     "interrupt",
     "once",
     "tools_condition",

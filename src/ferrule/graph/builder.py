@@ -150,6 +150,8 @@ class StateGraph:
         }
         edges = {source: list(targets) for source, targets in self._edges.items()}
         annotations = [RemoveMessage, *self._schemas, *schema.keys.values(), *(f.takes for f in functions)]
+        agents = [added.action for added in self._nodes.values() if isinstance(added.action, Agent)]
+        annotations += [agent.settings["output_schema"] for agent in agents]
         plan = Plan(
             kind="graph",
             name=name,

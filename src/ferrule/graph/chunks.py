@@ -1,12 +1,14 @@
 """A graph's stream in LangGraph's forms, made from the run's events."""
 
 from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
-from ferrule.errors import ConfigError, suggest
+from ferrule.errors import ConfigError, StoreError, suggest
 from ferrule.events import Emit, Event, Nested, TextDelta
 from ferrule.graph.flow import StateFlow
 from ferrule.graph.plan import Update
+from ferrule.journal.codec import Values
 from ferrule.journal.graph_records import NodeFinished, NodePaused, Routed
 from ferrule.messages import AIMessage, AnyMessage
 from ferrule.runtime.streams import AsyncStream, Stream
@@ -45,13 +47,17 @@ def read_modes(stream_mode: str | Sequence[str]) -> set[str]:
     return modes
 
 
-def chunked(emit: Emit, flow: StateFlow, stream_mode: str | Sequence[str]) -> Emit:
-    """A sink for the run. With a list of modes, each chunk is (mode, chunk)."""
+def chunked(emit: Emit, flow: StateFlow, stream_mode: str | Sequence[str], inner: Values | None) -> Emit:
+    """A sink for the run. With a list of modes, each chunk is (mode, chunk).
+
+    With `inner`, which reads their stored values, subgraphs' updates come too, and a chunk starts with its nodes' path.
+    """
     modes, is_paired = read_modes(stream_mode), not isinstance(stream_mode, str)
     has_streamed: set[str] = set()
 
-    def send(mode: str, value: Any) -> Awaitable[None]:
-        return emit(Chunk((mode, value) if is_paired else value))
+    def send(mode: str, value: Any, path: tuple[str, ...] = ()) -> Awaitable[None]:
+        chunk = (*([] if inner is None else [path]), *([mode] if is_paired else []), value)
+        return emit(Chunk(chunk if len(chunk) > 1 else value))
 
     async def sink(event: Event) -> None:
         if "events" in modes:
@@ -72,13 +78,20 @@ def chunked(emit: Emit, flow: StateFlow, stream_mode: str | Sequence[str]) -> Em
             has_streamed.clear()
             if "values" in modes:
                 await send("values", flow.values.copy())
-        elif isinstance(event, Nested) and "messages" in modes:
-            inner = event.event
-            while isinstance(inner, Nested):
-                inner = inner.event
-            if isinstance(inner, TextDelta):
-                has_streamed.add(event.source)
-                await send("messages", (AIMessage(inner.text), {"langgraph_node": event.source}))
+        elif isinstance(event, Nested):
+            await send_nested(event, ())
+
+    async def send_nested(event: Event, path: tuple[str, ...]) -> None:
+        if isinstance(event, Nested):
+            await send_nested(event.event, (*path, event.source))
+        elif isinstance(event, TextDelta) and "messages" in modes:
+            has_streamed.add(path[0])
+            await send("messages", (AIMessage(event.text), {"langgraph_node": path[0]}), path[:-1])
+        elif isinstance(event, NodeFinished) and "updates" in modes and inner is not None:
+            update = event.update
+            with suppress(StoreError):  # A class that only the subgraph knows is shown as it is stored.
+                update = inner.load_keys(update, "a subgraph")
+            await send("updates", {event.node: update}, path)
 
     return sink
 

@@ -21,10 +21,12 @@ from ferrule.graph.messages import messages_of
 from ferrule.graph.plan import Plan, check_limit
 from ferrule.graph.progress import Progress
 from ferrule.graph.run import GraphResult, GraphRun
+from ferrule.journal.codec import Values
 from ferrule.journal.journal import Journal
 from ferrule.journal.records import AnyRecord, Pending
 from ferrule.journal.store import Store
 from ferrule.messages import HumanMessage
+from ferrule.run.attempt import open_attempt
 from ferrule.run.runnable import Runnable, Session
 from ferrule.run.spec import Decisions, RunSpec
 from ferrule.runtime.blocking import run_blocking
@@ -66,7 +68,7 @@ class CompiledGraph(Runnable[Any, GraphResult]):
         """In a `session`, `input` updates its last state. None or a `Command` resumes, as in LangGraph."""
         if input is not None and not isinstance(input, Command):
             spec = self._spec(session, deps, dict(options), starts=True)
-            spec.input = self.wiring.schema.read_update(input, "The input")
+            spec.input = self.wiring.schema.read_update(self._shared(input), "The input")
             return spec
         if input is not None and (input.update or input.goto or input.resume is UNSET):
             raise ConfigError(
@@ -92,20 +94,20 @@ class CompiledGraph(Runnable[Any, GraphResult]):
 
     def stream(self, *args: Any, stream_mode: Modes = "updates", **options: Any) -> Chunks[GraphResult]:
         """Yields `{node: update}` ("updates"), states ("values"), "messages" or "events". Then read `.result`."""
-        return Chunks(self._chunked(self.start_spec(*args, **options), stream_mode))
+        return Chunks(self._chunked(self.start_spec, args, options, stream_mode))
 
     def astream(self, *args: Any, stream_mode: Modes = "updates", **options: Any) -> AsyncChunks[GraphResult]:
-        return AsyncChunks(self._chunked(self.start_spec(*args, **options), stream_mode))
+        return AsyncChunks(self._chunked(self.start_spec, args, options, stream_mode))
 
     def stream_resume(
         self, *args: Any, stream_mode: Modes = "updates", **options: Any
     ) -> Chunks[GraphResult]:
-        return Chunks(self._chunked(self.resume_spec(*args, **options), stream_mode))
+        return Chunks(self._chunked(self.resume_spec, args, options, stream_mode))
 
     def astream_resume(
         self, *args: Any, stream_mode: Modes = "updates", **options: Any
     ) -> AsyncChunks[GraphResult]:
-        return AsyncChunks(self._chunked(self.resume_spec(*args, **options), stream_mode))
+        return AsyncChunks(self._chunked(self.resume_spec, args, options, stream_mode))
 
     async def aget_state(self, session: Session) -> Snapshot:
         """The session as it is stored. Nothing runs, and a session that does not exist has no values."""
@@ -193,6 +195,13 @@ class CompiledGraph(Runnable[Any, GraphResult]):
     async def _load_run(self, spec: RunSpec, session: str, records: Sequence[AnyRecord]) -> GraphRun:
         return GraphRun(self.plan, self.wiring, spec, session, records)
 
+    def _shared(self, input: Any) -> Any:
+        """A node may pass its whole state on. The keys that this graph lacks stay behind, as for a subgraph."""
+        attempt, schema = open_attempt(), self.wiring.schema
+        if attempt is None or schema.any_keys or not isinstance(input, Mapping):
+            return input
+        return {key: value for key, value in input.items() if key in schema.keys or key not in attempt.state}
+
     def _progress(self, durable: bool) -> Progress:
         return Progress(self.plan, StateFlow(self.wiring), durable=durable)
 
@@ -218,12 +227,17 @@ class CompiledGraph(Runnable[Any, GraphResult]):
         return spec
 
     def _chunked(
-        self, spec: RunSpec, stream_mode: Modes
+        self, make: Callable[..., RunSpec], args: Sequence[Any], options: dict[str, Any], stream_mode: Modes
     ) -> Callable[[Emit], Coroutine[Any, Any, GraphResult]]:
+        shows_inner = options.pop("subgraphs", False)
+        if shows_inner and "values" in read_modes(stream_mode):
+            raise ConfigError('subgraphs=True does not work with the "values" mode. Use "updates".')
+        spec = make(*args, **options)
+        inner = Values(self.plan.codec() if spec.store.durable else None) if shows_inner else None
         spec.stream = bool(read_modes(stream_mode) & {"events", "messages"}) or None
         spec.options["reader_is_busy"] = "messages" in read_modes(stream_mode)  # With tokens, as they come.
         spec.options["flow"] = flow = StateFlow(self.wiring)
-        return lambda emit: self.advance(spec, chunked(emit, flow, stream_mode))
+        return lambda emit: self.advance(spec, chunked(emit, flow, stream_mode, inner))
 
 
 def _answer(answer: Any, pending: list[Pending]) -> Decisions:

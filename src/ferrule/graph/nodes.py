@@ -63,12 +63,13 @@ def agent_node(name: str, agent: Agent, schema: StateSchema) -> Node:
             given, cut := Compacted(kept["start"], kept["cleared"], kept["summary"])
         ):
             spec.options["cut"] = cut
+        spec.is_steps_own = True
         result = await agent.advance(spec)
         new = result.new_messages[len(given) :]
         update = _added(schema, state, "messages", _without_withheld(new))
         if result.output is not None and (OUTPUT_KEY in schema.keys or schema.any_keys):
             update[OUTPUT_KEY] = result.output
-        ended = attempt.last_child
+        ended = attempt.children.last
         history = [*given, *new]
         summary = _summary(history, ended.cut) if isinstance(ended, State) and ended.cut else None
         updates = [schema.read_update(update, f"The update from agent {name!r}")]
@@ -99,7 +100,7 @@ def _summary(messages: Sequence[AnyMessage], cut: Compacted) -> dict[str, Any]:
 def tool_node(name: str, tools: ToolNode, schema: StateSchema, nodes: Collection[str]) -> Node:
     async def run(attempt: NodeAttempt) -> Outcome:
         state = _state(attempt)
-        turn = await tools.settle(state)
+        turn = await tools.settle(state, is_steps_own=True)
         updates = [
             _added(schema, state, tools.messages_key, [*turn.results]),
             *(c.update for c in turn.commands),
@@ -127,6 +128,7 @@ def subgraph_node(name: str, graph: CompiledGraph, schema: StateSchema) -> Node:
             "flow": flow,
             "reader_is_busy": attempt.run.spec.options.get("reader_is_busy"),
         }
+        spec.is_steps_own = True
         result = await graph.advance(spec)
         changes = _changes(flow.writes or (), spec.input, result, inner, schema)
         return Outcome([schema.read_update(change, f"The update from {name!r}") for change in changes])

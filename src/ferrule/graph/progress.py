@@ -11,7 +11,7 @@ from ferrule.graph.plan import Flow, Outcome, Plan, Route
 from ferrule.journal import graph_records as g
 from ferrule.journal.codec import Values
 from ferrule.journal.graph_state import GraphState, Task
-from ferrule.journal.records import AnyRecord
+from ferrule.journal.records import AnyRecord, Rewound
 
 
 class Progress(GraphState):
@@ -33,6 +33,10 @@ class Progress(GraphState):
     def load(self, records: Sequence[AnyRecord]) -> None:
         super().load(records)
         self.fresh = deque(self.steps.values())
+        if any(isinstance(record, Rewound) for record in records):
+            # Names that were taken back stay taken, or an old decision could fit a new task.
+            for planned in (p for record in records if isinstance(record, g.Routed) for p in record.tasks):
+                self._visits[planned.node] = max(self._visits.get(planned.node, 0), _visit(planned.task))
 
     @property
     def _counts(self) -> bool:
@@ -69,7 +73,7 @@ class Progress(GraphState):
             task = self.steps[planned.task]
             task.input = self.values.load(planned.input, "a Send")
             self.fresh.append(task)
-            self._visits[task.name] = self._visits.get(task.name, 0) + 1
+            self._visits[task.name] = max(self._visits.get(task.name, 0), _visit(task.id))
             targets.append((task.name, task.input))
         if self._counts:
             self.flow.routed(Route(targets, record.waiting, record.skipped))
@@ -92,3 +96,7 @@ class Progress(GraphState):
     def planned(self, task: str, node: str, input: Any) -> g.Planned:
         is_raw = self.values.codec is None
         return g.Planned(task, node, input if is_raw else self.values.dump(input, f"The Send to {node!r}"))
+
+
+def _visit(task: str) -> int:
+    return int(task.partition("#")[2] or 1)

@@ -68,6 +68,13 @@ class GraphRun(Scheduler[GraphResult]):
         tasks, schema = self.progress.steps.values(), self.flow.wiring.schema
         if as_node is not None and as_node not in (*self.plan.nodes, START):
             raise ConfigError(f"as_node={as_node!r} is no node. {suggest(as_node, self.plan.nodes)}")
+        if as_node is None and (
+            inner := [q.id for task in tasks for q in task.pending if q.id != task.question_id]
+        ):
+            raise ConfigError(
+                f"{inner[0]!r} waits inside a node that has already read the state, so it would not see this update. "
+                "Change a call with Approve(args=...), or pass as_node= to drop what waits."
+            )
         has_begun = any(task.started_at is not None for task in tasks) or bool(tasks and self.flow.done)
         stored = self.values.dump_keys(schema.read_update(values, "The update"), "update_state")
         self.journal.stage(StateUpdated(stored, as_node, as_node is not None or not has_begun))

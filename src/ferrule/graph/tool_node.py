@@ -121,9 +121,10 @@ class ToolNode:
             raise ConfigError("Two calls of the last AIMessage have the same id. Give each its own.")
         return last.tool_calls
 
-    async def settle(self, state: Any, *, deps: Any = None) -> Turn:
+    async def settle(self, state: Any, *, deps: Any = None, is_steps_own: bool = False) -> Turn:
         """Run the calls. Inside a node they can wait for approval; outside one, such a call is refused."""
         spec = self._turns.start_spec(self._calls(state), deps)
+        spec.is_steps_own = is_steps_own
         if open_attempt() is None:
             spec.session = "tools"
         while (turn := await self._turns.advance(spec)).pending:

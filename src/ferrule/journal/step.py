@@ -99,6 +99,8 @@ class Step(ABC):
     """To its own requests for input, in order."""
     inner_answers: Sequence[tuple[str, Answer]] = ()
     """For the runs nested in it, by pending id."""
+    fresh_answers: Sequence[str] = ()
+    """The ids of those that have come since it last paused."""
     kept: dict[int, Kept] | None = None
     usage: Usage | None = None
     """What its nested runs had used when it paused."""
@@ -116,10 +118,12 @@ class Step(ABC):
         if self.started_at is None:
             self.started_at = position
         self.phase, self.pending, self.verdict, self.is_retried = Phase.RUNNING, (), None, False
+        self.error = ""
 
     def ask(self, pending: Sequence[Pending], usage: Usage | None) -> None:
         """A question about whether it may run, or the questions at which it stopped by itself."""
         self.pending, self.usage, self.verdict = pending, usage or self.usage, None
+        self.fresh_answers = ()
         if not pending:
             self.phase = Phase.READY
         elif pending[0].id == self.question_id and pending[0].reason != "input":
@@ -132,6 +136,7 @@ class Step(ABC):
         self.pending = [question for question in self.pending if question is not shown]
         if id != self.question_id:
             self.phase, self.inner_answers = Phase.READY, [*self.inner_answers, (id, answer)]
+            self.fresh_answers = [*self.fresh_answers, id]
             return
         self.decisions += 1
         if shown and shown.reason == "input":

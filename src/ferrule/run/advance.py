@@ -14,11 +14,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ferrule.errors import FerruleError, StoreError
 from ferrule.events import Emit
+from ferrule.journal.graph_records import NodeStarted
+from ferrule.journal.graph_state import fold_of
 from ferrule.journal.journal import Journal
-from ferrule.journal.records import AnyRecord, Resumed, Status
+from ferrule.journal.records import AnyRecord, CallStarted, Resumed, Rewound, Status
 from ferrule.journal.store import CHILD_MARK, new_id, records_of_run, status_of
 from ferrule.run import holdings
-from ferrule.run.attempt import Paused, current, open_attempt
+from ferrule.run.attempt import Attempt, Paused, current, open_attempt
 from ferrule.run.ends import end_after, status_after
 from ferrule.run.run import Run
 from ferrule.run.spec import RunSpec, Suspended
@@ -33,9 +35,8 @@ async def advance(runnable: Runnable[Any, R], spec: RunSpec, emit: Emit) -> R:
     """Start or resume a run, and take it to its answer, a pause or an error. Inside a step, it is that step's child."""
     place, within = "", None
     if parent := open_attempt():
-        place = parent.next_place()
         within = parent.run.journal if spec.session is None else None
-        spec, emit = parent.adopt(spec, place), parent.sink(emit)
+        (spec, place), emit = await parent.adopt(spec), parent.sink(emit)
     journal = await Journal.open(spec.store, spec.session or new_id(), within=within)
     journal.emit = emit
     token = current.set(None)  # Hooks and models are no steps, so what they start is on its own.
@@ -45,9 +46,8 @@ async def advance(runnable: Runnable[Any, R], spec: RunSpec, emit: Emit) -> R:
         records = [] if spec.session is None else await journal.read()
         if parent is None:
             spec.host.claimed(journal, records)
-        elif records and spec.run_id:  # A step that ran twice in one named session finds its first run again.
-            earlier = records_of_run(records, spec.run_id)
-            records = [*earlier] if status_of(earlier[-1]) == "completed" else records
+        elif records:
+            records = await _as_found_again(parent, spec, journal, records)
         opened_at = journal.position
         run = await _open(runnable, spec, journal, records)
         holdings.mark_in_use(run.session)
@@ -101,6 +101,21 @@ async def _open(
     run = await runnable.load_run(spec, journal.session, records)
     run.attach(journal)
     return run
+
+
+async def _as_found_again(
+    parent: Attempt, spec: RunSpec, journal: Journal, records: list[AnyRecord]
+) -> list[AnyRecord]:
+    """What counts of a child's session for a later try at its step."""
+    earlier = records_of_run(records, spec.run_id) if spec.run_id else records
+    if status_of(earlier[-1]) != "completed":
+        return records
+    is_only_an_answer = not any(isinstance(record, CallStarted | NodeStarted) for record in records)
+    if parent.asks_anew and is_only_an_answer and CHILD_MARK in journal.session and not spec.is_steps_own:
+        parent.children.count(fold_of(records).usage)
+        await journal.append(Rewound(0))
+        return await journal.read()
+    return [*earlier]  # A step that ran twice in one named session finds its first run again.
 
 
 async def _begin(run: Run[Any]) -> None:

@@ -8,24 +8,18 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import itertools
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast
-
-import msgspec
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from ferrule.errors import ConfigError, FerruleError
 from ferrule.events import AnyEvent, Emit, Event, Nested, ignore
 from ferrule.journal.codec import Values, to_json
-from ferrule.journal.fold import Fold, Spent
 from ferrule.journal.records import AnyRecord, ModelUsed, Pending
-from ferrule.journal.store import child_session
+from ferrule.run.children import Children
 from ferrule.run.data import Encoded
-from ferrule.run.decisions import as_decision
 from ferrule.run.spec import RunSpec
 from ferrule.text.safe import storable
 from ferrule.text.values import to_text
@@ -41,8 +35,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 current: ContextVar[Attempt | None] = ContextVar("ferrule_attempt", default=None)
-_in_once: ContextVar[tuple[Attempt, int, Iterator[int]] | None] = ContextVar("ferrule_once", default=None)
-_UNWINDING_SECONDS = 3
+_in_once: ContextVar[tuple[Attempt, int] | None] = ContextVar("ferrule_once", default=None)
 _NOTHING: Mapping[str, Any] = {}
 
 
@@ -50,32 +43,13 @@ class Paused(BaseException):
     """Leaves a step that has questions. It is no `Exception`, so that the step's own handlers let it pass."""
 
 
-class _Live(NamedTuple):
-    task: asyncio.Task[Any] | None
-    ended: Future[None]
-
-
-class _Children:
-    """What a step's nested runs and own requests have come to. Most steps have none."""
-
-    def __init__(self) -> None:
-        self.numbers = itertools.count(1)
-        self.live: dict[Run[Any], _Live] = {}
-        self.spent = Spent()
-        self.counted: list[Usage] = []
-        self.excused: list[Usage] = []
-        """Used before a limit was hit, and so outside the fresh budget that came after it."""
-        self.requests: list[Usage] = []
-        self.last_event: Future[None] | None = None
-
-
 class Attempt:
     """Make it before the step's start is written, and `perform` the step's code after."""
 
     is_open = is_cut_off = False
-    _children: _Children | None = None
+    _children: Children | None = None
+    _last_event: Future[None] | None = None
     _inputs = _onces = 0
-    last_child: Fold[Any] | None = None
 
     def __init__(
         self, run: Run[Any], step: Step, *, idempotent: bool, state: Mapping[str, Any] = _NOTHING
@@ -84,6 +58,10 @@ class Attempt:
         self.state = state
         """What a node was given. The journal holds it already, so a nested run refers to it."""
         self.is_retry = step.is_retried
+        self._is_first_try = step.started_at is None
+        is_reviewed = step.answers or step.inner_answers or step.kept
+        self.asks_anew = bool(step.error) and not (is_reviewed or run.fold.was_limited)
+        """The last try raised, perhaps over a child's answer, and nothing since rests on that answer."""
         self.questions: list[Pending] = []
 
     async def perform(self, work: Awaitable[T]) -> T:
@@ -97,8 +75,12 @@ class Attempt:
             except (Paused, Exception, BaseExceptionGroup):
                 if not self.questions:
                     raise
-            if self._children is not None:
-                await self._gather(self._children)
+            if self.questions and self._children is not None:
+                await (
+                    self._children.wait()
+                )  # For the runs beside the one that asked, so that none is left behind.
+            if self._last_event is not None:
+                await asyncio.wrap_future(self._last_event)
             if self.questions:
                 raise Paused
             is_done = True
@@ -109,35 +91,24 @@ class Attempt:
         finally:
             self.is_open = False
             self.run.attempts.discard(self)
-            if self._children is not None and self._children.requests:
-                self.run.journal.stage(ModelUsed(Usage.sum(self._children.requests)))
-                self._children.requests = []
+            if self._children is not None and self._children.unreported:
+                self.run.journal.stage(ModelUsed(Usage.sum(self._children.unreported)))
+                self._children.unreported = []
             if not is_done:
                 self.run.restore_data()
             current.reset(token)
 
-    async def _gather(self, children: _Children) -> None:
-        """A pause waits for the runs beside the one that asked, so that none is left behind."""
-        while self.questions and children.live:
-            await asyncio.wait([asyncio.wrap_future(live.ended) for live in [*children.live.values()]])
-        if children.last_event is not None:
-            await asyncio.wrap_future(children.last_event)
-
     async def cut_off(self) -> None:
         """A plain function cannot be stopped, but the runs that it waits for can, and it can start no more."""
         self.is_cut_off = True
-        running = [live for live in [*self.children.live.values()] if live.task]
-        for task in (live.task for live in running if live.task):
-            task.get_loop().call_soon_threadsafe(task.cancel)
-        if running:
-            await asyncio.wait(
-                [asyncio.wrap_future(live.ended) for live in running], timeout=_UNWINDING_SECONDS
-            )
+        await self.children.cancel()
 
     @property
-    def children(self) -> _Children:
+    def children(self) -> Children:
+        """Made on first use, since most steps have none."""
         if self._children is None:
-            self._children = _Children()
+            children = Children(self.run, self.step, is_first_try=self._is_first_try)
+            self._children = vars(self).setdefault("_children", children)
         return self._children
 
     @property
@@ -151,12 +122,10 @@ class Attempt:
         return len(self._children.excused) if self._children else 0
 
     def tokens_spent(self) -> int:
-        children = self._children
-        return children.spent.tokens + sum(run.tokens_spent() for run in [*children.live]) if children else 0
+        return self._children.tokens_spent() if self._children else 0
 
     def cost_spent(self) -> float:
-        children = self._children
-        return children.spent.cost() + sum(run.cost_spent() for run in [*children.live]) if children else 0
+        return self._children.cost_spent() if self._children else 0
 
     def pause_record(self) -> AnyRecord:
         return self.step.ask_record(self.questions, self.usage)
@@ -168,7 +137,7 @@ class Attempt:
         if asyncio.get_running_loop() is self._loop:
             await self.run.emit(nested)
         else:
-            self.children.last_event = asyncio.run_coroutine_threadsafe(_emit(self.run, nested), self._loop)
+            self._last_event = asyncio.run_coroutine_threadsafe(_emit(self.run, nested), self._loop)
 
     def sink(self, own: Emit) -> Emit:
         """Where a child's events go: to the code that started it, and to whoever watches the outer run."""
@@ -187,79 +156,33 @@ class Attempt:
         request.stream = request.stream or bool(self.run.spec.stream)
         with detached():  # A model that wraps another counts once.
             reply = await self.run.in_time(model.generate(request, self.sink(emit)))
-        self.children.requests.append(reply.usage)
-        self.children.spent.add(reply.usage)
+        self.children.count(reply.usage)
         return reply
 
-    def next_place(self) -> str:
-        """Empty for the first child. Those of a `once` call count apart, as a later try may not start them."""
-        if (scope := _in_once.get()) and scope[0] is self:
-            return f"0.{scope[1]}.{next(scope[2])}"
-        number = next(self.children.numbers)
-        return "" if number == 1 else str(number)
+    async def adopt(self, spec: RunSpec) -> tuple[RunSpec, str]:
+        """`spec` as this step's child, and its place among the others."""
+        scope = _in_once.get()
+        place, run_id = await self.children.place(spec, scope[1] if scope and scope[0] is self else None)
+        child = self.children.adopt(spec, place, run_id)
+        child.parent = self
+        return child, place
 
-    def adopt(self, spec: RunSpec, place: str) -> RunSpec:
-        """`spec` as the child at this place.
-
-        Children are told apart by their order, so the next try at this step resumes each of them.
-        """
-        outer, step, prefix = self.run, self.step, self._prefix(place)
-        child = replace(spec, parent=self, host=outer.spec.host)
-        if spec.session is None:
-            child.store, child.session = outer.spec.store, self.session(place)
-            outer.has_children = True
-        if spec.input is not None and (spec.session is None or spec.run_id is None):
-            child.run_id = f"{step.key}.{place}" if place else step.key
-        child.deps = outer.spec.deps if spec.deps is None else spec.deps
-        child.user = outer.user if spec.user is None else spec.user
-        child.stream = outer.spec.stream if spec.stream is None else spec.stream
-        answers = {
-            id.removeprefix(prefix): as_decision(answer, outer.values)
-            for id, answer in step.inner_answers
-            if id.startswith(prefix)
-        }
-        given = spec.decisions
-
-        def decisions(pending: list[Pending]) -> Mapping[str, Any]:
-            passed_on = {question.id: answers[question.id] for question in pending if question.id in answers}
-            return passed_on or (given(pending) if callable(given) else given)
-
-        child.decisions = decisions
-        return child
-
-    def session(self, place: str = "") -> str:
-        return child_session(self.run.session, self.step.started_at or 0, place)
-
-    def _prefix(self, place: str) -> str:
-        return f"{self.step.id}/#{place}/" if place else f"{self.step.id}/"
+    def session(self) -> str:
+        """That of its first child."""
+        return self.children.session("")
 
     @contextmanager
     def nest(self, child: Run[Any], place: str, ended: Future[None]) -> Iterator[None]:
-        """Around a child's work. It counts while it runs, and its pause becomes this step's."""
-        children, fold = self.children, child.fold
-        is_replayed = fold.status == "completed" and not child.starts
-        is_excused, prefix = is_replayed and self.run.fold.was_limited, self._prefix(place)
-        children.live[child] = _Live(asyncio.current_task(), ended)
-        try:
+        """Around a child's work. Its changes to `context.state` become this step's, and so does its pause."""
+        with self.children.counting(child, place, ended):
             if self.is_cut_off:
                 raise _cut_off()
             yield
-            if fold.status == "completed":
-                self.run.take_data(child)
-                self.last_child = fold
-            else:
-                self.questions += [msgspec.structs.replace(q, id=prefix + q.id) for q in fold.pending]
+            if child.fold.status != "completed":
+                self.questions += self.children.questions(child, place)
                 raise Paused
-        finally:
-            parts, counted = fold.usage.parts, Usage.sum(() if is_excused else fold.spent.usages)
-            before = len(parts) - len(counted.parts) if fold.was_limited or is_excused else 0
-            if place.startswith("0.") and fold.status == "completed":  # No later try will report it.
-                children.requests += () if is_replayed else parts
-            else:
-                children.excused += parts[:before]
-                children.counted += parts[before:]
-            children.spent.add(counted)
-            del children.live[child]
+            self.run.take_data(child)
+            self.children.last = child.fold
 
     def interrupt(self, value: Any) -> Any:
         step, values = self.step, self.run.values
@@ -279,7 +202,7 @@ class Attempt:
         step, call, values = self.step, self._onces, self.run.values
         self._refuse_inside_once("once")
         self._onces += 1
-        scope, before = (self, call, itertools.count(1)), self.run.encoded_data()
+        scope, before = (self, call), self.run.encoded_data()
         if values.codec is not None:
             values = Values(values.codec.with_result_of(function))
         if kept := (step.kept or {}).get(call):

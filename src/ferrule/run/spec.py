@@ -81,3 +81,5 @@ class RunSpec:
     host: Host = _PROGRAM
     parent: Attempt | None = None
     """The step that this run is nested in."""
+    is_steps_own: bool = False
+    """The step is nothing but this run, so it finds it again whatever has become of the input."""

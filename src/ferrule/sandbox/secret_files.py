@@ -22,6 +22,7 @@ _ALWAYS = (
     r"\.env([._-].*)?|.*\.env|\.dev\.vars|[._]netrc|\.pgpass|\.git-credentials|\.htpasswd|id_(rsa|dsa|ecdsa|ed25519)"
     r"|.*\.(p12|pfx|jks|keystore|kdbx|ppk|tfstate|tfstate\.backup)|(master|credentials)\.key"
     r"|\.?(secrets|credentials)(\.(json|ya?ml|toml|ini|txt|csv))?|client_secret.*\.json|kubeconfig"
+    r"|oauth\.sqlite3(-journal)?"
 )
 # These are as often certificates, public keys or plain settings.
 _BY_CONTENT = (

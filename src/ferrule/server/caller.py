@@ -13,7 +13,7 @@ from fastapi.responses import StreamingResponse
 
 from ferrule.errors import FerruleError
 from ferrule.journal.graph_state import fold_of
-from ferrule.journal.records import AnyRecord, Record, RunEnded
+from ferrule.journal.records import AnyRecord, RunEnded
 from ferrule.journal.state import State
 from ferrule.journal.store import CHILD_MARK, MAX_SESSION_NAME, SessionInfo, check_session_name, new_id
 from ferrule.messages import AnyMessage, to_message
@@ -25,8 +25,9 @@ from ferrule.server.jobs import Job, Kind
 from ferrule.server.live import LiveRun
 from ferrule.server.problems import Problem, no_session, to_problem
 from ferrule.server.runs import RunRef, Runs
+from ferrule.server.stamps import stamped, unstamped
 from ferrule.server.summary import Summary, find_start, start_of
-from ferrule.server.users import USER_PREFIX, Identity
+from ferrule.server.users import USER_PREFIX, Identity, is_customers
 from ferrule.server.wire import KEEP_ALIVE, public, sse, to_json
 from ferrule.text.safe import one_line
 
@@ -76,7 +77,7 @@ class Caller:
     async def find(self, session: str) -> str:
         """`stored`, and staff may also name a session as its user does, where only one user has that name."""
         stored, store = self.stored(session), self.runs.store
-        if not (self.identity.is_staff and self.identity.user) or session.startswith(USER_PREFIX):
+        if not (self.identity.is_staff and self.identity.user) or is_customers(session):
             return stored
         if any(info.id == stored for info in await store.sessions(stored, nested=True)):
             return stored
@@ -98,6 +99,7 @@ class Caller:
     def summary(self, session: str, records: Sequence[AnyRecord], run: str | None = None) -> Summary:
         summary = self.runs.summary(session, records, run)
         summary.session = self.shown(session)
+        summary.pending = stamped(session, records, summary.pending)
         summary.error = summary.error and summary.error.replace(self.prefix, "")
         if self.is_customer:
             last = records[summary.records - 1]
@@ -123,7 +125,7 @@ class Caller:
 
     def data(self, item: Item) -> str | None:
         """An event's JSON for this caller, or None if it is not for them."""
-        if not self.is_customer or (item.event and not isinstance(item.event, Record)):
+        if not self.is_customer:
             return item.data
         shown = item.event and customers.event(item.event)
         return to_json(shown) if shown else None
@@ -147,7 +149,7 @@ class Caller:
         stored = check_session_name(self.prefix + (session or id))
         job = Job(kind=kind, name=name, target=target, session=stored, input=input, run_id=id, **options)
         job.user = self.identity.user
-        if self.identity.is_staff and stored.startswith(USER_PREFIX):  # They speak in a user's own session.
+        if self.identity.is_staff and is_customers(stored):  # They speak in a user's own session.
             latest = find_start(await self.runs.store.read(stored))
             job.user = latest.record.user if latest else job.user
         asked = _digest([kind, name, input, job.options.get("output_schema")]) if key else None
@@ -187,7 +189,7 @@ class Caller:
     ) -> tuple[RunRef, Cursor, LiveRun]:
         """Resume the session's run. The cursor stands before whatever that adds."""
         records = await self.runs.records(stored)
-        start = start_of(stored, records)
+        start, decisions = start_of(stored, records), unstamped(stored, records, decisions)
         if self.is_customer:
             fold = fold_of(records)
             theirs = {question.id for question in fold.pending if question.reason == "input"}

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ferrule.agent.guardrails import WITHHELD
-from ferrule.events import Event, Nested, PartialOutput, TextDelta
+from ferrule.events import Event, PartialOutput, TextDelta
 from ferrule.journal import graph_records as g
 from ferrule.journal import records as r
 from ferrule.journal.state import HANDOFF_REFUSED, NO_LONGER_WAITING
@@ -70,11 +70,9 @@ def output(kind: str, target: Any, value: Any) -> Any:
     return value | ({"messages": messages(map(to_message, value["messages"]))} if "messages" in value else {})
 
 
-def event(event: Event, *, is_graph: bool = False) -> Event | None:
+def event(event: Event) -> Event | None:
     match event:
         case TextDelta() | PartialOutput() | r.Rewound() | r.Resumed() | r.Steered():
-            return event
-        case Nested(event=TextDelta()) if is_graph:  # A node's own model. One further in is an internal.
             return event
         case r.RunStarted():
             return r.RunStarted(event.run, messages(event.messages), event.agent, at=event.at)

@@ -40,7 +40,7 @@ class Item(NamedTuple):
     id: str
     data: str
     event: Event | None
-    """None for a live event that is not for customers."""
+    """None for a live event other than text or a partial output."""
 
 
 @dataclass

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from ferrule.events import Event, TextDelta
+from ferrule.events import Event, Nested, PartialOutput, TextDelta
 from ferrule.journal.journal import Journal
 from ferrule.journal.records import AnyRecord, Record, RunEnded
 from ferrule.journal.store import busy, new_id
 from ferrule.run.spec import SERVED_IDLE_SECONDS, Host
-from ferrule.server import customers
 from ferrule.server.wire import to_json
 from ferrule.text.safe import storable
 
@@ -27,7 +26,7 @@ class LiveRun(Host):
     is_suspending = True
     """Unless a user asked for it, a cancel means that the process is going down."""
 
-    def __init__(self, session: str, position: int, user: str | None, *, is_graph: bool) -> None:
+    def __init__(self, session: str, position: int, user: str | None) -> None:
         self.session, self.user = session, user
         self.id = new_id()[:8]
         self.is_claimed = False
@@ -35,7 +34,7 @@ class LiveRun(Host):
         """It has emitted something, so an error from now on is the run's and not the request's."""
         self.done = False
         self.error: Exception | None = None
-        self.backlog = Backlog(is_graph)
+        self.backlog = Backlog()
         self.changed = asyncio.Event()
         """Set and replaced at each change, so take it before looking."""
         self._position = position
@@ -84,14 +83,13 @@ class Live(NamedTuple):
     text: str | None
     """Set where it is a piece of the run's own reply."""
     event: Event | None
-    """Set where a customer may see it."""
+    """Set where it is text or a partial output, which front ends translate."""
 
 
 class Backlog:
     """The latest live events, numbered from 1."""
 
-    def __init__(self, is_graph: bool) -> None:
-        self._is_graph = is_graph
+    def __init__(self) -> None:
         self.size = 0
         self.dropped: Live | None = None
         """The latest event that had to make room."""
@@ -101,7 +99,8 @@ class Backlog:
     def add(self, event: Event, position: int) -> None:
         self._count += 1
         text = storable(event.text) if isinstance(event, TextDelta) else None
-        shown = customers.event(event, is_graph=self._is_graph)
+        inner = event.event if isinstance(event, Nested) else event
+        shown = event if isinstance(inner, TextDelta | PartialOutput) else None
         self._events.append(live := Live(self._count, position, to_json(event), text, shown))
         self.size += len(live.data) + _OVERHEAD_BYTES
         while self.size > MAX_LIVE_BYTES and len(self._events) > 1:

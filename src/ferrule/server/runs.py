@@ -18,7 +18,7 @@ from ferrule.server.recent import Recent
 from ferrule.server.recovery import Recovery
 from ferrule.server.settings import Limits
 from ferrule.server.summary import Start, Summary, find_start, start_of, summarise
-from ferrule.server.users import DepsFor, user_prefix
+from ferrule.server.users import DepsFor, is_customers, user_prefix
 from ferrule.sessions import Sessions
 
 KEPT_RUNS = 64
@@ -204,14 +204,14 @@ class Runs:
         if len(self.active) >= self.limits.runs:
             message = f"The server has {self.limits.runs} runs under way, its limit. Try again soon."
             raise Problem(429, "too_many_runs", message, {"Retry-After": "1"})
-        is_users_own = job.user is not None and job.session.startswith(user_prefix(job.user))
+        is_users_own = is_customers(job.session)
         if (
             is_users_own
             and sum(live.user == job.user for live in self.active.values()) >= self.limits.runs_per_user
         ):
             message = f"This user has {self.limits.runs_per_user} runs under way, the limit. Try again soon."
             raise Problem(429, "too_many_runs", message, {"Retry-After": "1"})
-        live = LiveRun(job.session, position, job.user, is_graph=job.target.kind == "graph")
+        live = LiveRun(job.session, position, job.user)
         job.host = self.active[job.session] = live
         # A context of its own, since the run outlives the request.
         live.task = asyncio.create_task(self._drive(job, live), context=contextvars.Context())

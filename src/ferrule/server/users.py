@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -54,3 +55,7 @@ class Identity:
 def user_prefix(id: str) -> str:
     """A digest, since an id may hold any character, and one may be the start of another."""
     return f"{USER_PREFIX}{hashlib.sha256(id.encode()).hexdigest()[:24]}:"
+
+
+def is_customers(session: str) -> bool:
+    return re.match(rf"{USER_PREFIX}[0-9a-f]{{24}}:", session) is not None

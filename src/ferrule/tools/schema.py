@@ -121,15 +121,16 @@ def _describe(problems: Iterable[tuple[Iterable[Any], str]]) -> list[str]:
 
 
 def repair(value: Any, schema: Any, root: Schema, depth: int = 0) -> Any:
-    """Undo two habits of models: containers sent as strings of JSON, and null for "left out"."""
+    """Undo two habits of models: other values sent as strings of JSON, and null for "left out"."""
     branches = _branches(schema, root)
     if depth > 32:
         return value
-    if isinstance(value, str) and value.lstrip()[:1] in ("[", "{") and not _allows(branches, "string"):
+    if isinstance(value, str) and not _allows(branches, "string"):
         try:
-            value = msgspec.json.decode(value)
+            decoded = msgspec.json.decode(value)
         except (ValueError, RecursionError):
             return value
+        value = value if decoded is None else decoded
     if isinstance(value, list):
         items: Any = next((branch["items"] for branch in branches if "items" in branch), {})
         return [repair(item, items, root, depth + 1) for item in value]

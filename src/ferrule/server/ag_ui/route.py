@@ -22,6 +22,7 @@ from ferrule.server.caller import Caller, Calling, event_stream
 from ferrule.server.client_tools import client_settings
 from ferrule.server.follow import follow
 from ferrule.server.runs import RunRef
+from ferrule.server.stamps import stamped
 from ferrule.server.summary import find_start
 from ferrule.server.wire import KEEP_ALIVE, sse
 from ferrule.tools.schema import pydantic_problems
@@ -67,7 +68,9 @@ class _Exchange:
         if start := find_start(records):
             self.run = RunRef(self.session, start.record.run, start.position)
             fold = fold_of(records)
-            decisions = reading.decisions(body, fold.pending, is_customer=caller.is_customer)
+            decisions = reading.decisions(
+                body, stamped(self.session, records, fold.pending), is_customer=caller.is_customer
+            )
             # The same thread sent again after an error is how a front end retries.
             if decisions or (not self.prompt and fold.status in ("failed", "limited", "cancelled")):
                 await caller.go_on(self.session, decisions, stream=True)
@@ -88,7 +91,7 @@ class _Exchange:
             assert self.run is not None
             yield _frames(*await self._state_events(self.run)) or KEEP_ALIVE
             if self.agent.kind == "graph":
-                writer.show_history(await self.caller.messages(self.session))
+                yield _frames(*writer.show_history(await self.caller.messages(self.session))) or KEEP_ALIVE
             ending = writer.ending(await self.caller.read_summary(self.run))
         except FerruleError as error:
             problem = self.caller.problem(error)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -43,6 +44,8 @@ class Writer:
         self._run, self._replies = "", 0
         self._open: str | None = None
         self._node_texts: dict[str, str] = {}
+        """By node: its text that is streaming. A customer gets none, since it may be a draft or a private note."""
+        self._has_node_text = False
 
     @property
     def _reply_id(self) -> str:
@@ -79,9 +82,11 @@ class Writer:
                     content=result.content,
                     role="tool",
                 )
-            case Nested(event=TextDelta(text=text)) if text and event.source in self._node_texts:
+            case Nested(event=TextDelta(text=text)) if (
+                text and event.source in self._node_texts and not self._is_customer
+            ):
                 if not self._node_texts[event.source]:
-                    self._node_texts[event.source] = new_id()
+                    self._node_texts[event.source], self._has_node_text = new_id(), True
                     yield core.TextMessageStartEvent(
                         message_id=self._node_texts[event.source], role="assistant"
                     )
@@ -128,7 +133,7 @@ class Writer:
             id=call["id"], function=core.FunctionCall(name=call["name"], arguments=to_json(args))
         )
 
-    def show_history(self, history: Sequence[AnyMessage]) -> None:
+    def show_history(self, history: Sequence[AnyMessage]) -> Iterator[core.BaseEvent]:
         """A graph's messages are whatever its state holds at the end."""
         sent = {message.id: message for message in self._body.messages if message.role == "user"}
         self.messages = [
@@ -137,6 +142,11 @@ class Writer:
             if isinstance(message, HumanMessage | AIMessage | ToolMessage)
         ]
         self.has_retracted = True
+        for said in () if self._has_node_text else self.messages:
+            if said.role == "assistant" and said.content and said.id not in self._known:
+                yield core.TextMessageStartEvent(message_id=said.id, role="assistant")
+                yield core.TextMessageContentEvent(message_id=said.id, delta=said.content)
+                yield core.TextMessageEndEvent(message_id=said.id)
 
     def ending(self, run: Summary) -> core.BaseEvent:
         body = self._body
@@ -153,7 +163,7 @@ class Writer:
         )
 
     def _interrupt(self, question: Pending) -> core.Interrupt:
-        call = question.id.partition("/")[0].partition("#")[0]
+        call = re.split("[/#@]", question.id)[0]
         made = {call.id for m in self.messages if m.role == "assistant" for call in m.tool_calls or ()}
         is_input = question.reason == "input"
         return core.Interrupt(

@@ -24,12 +24,21 @@ def first_problem(code: str, tools: Collection[str], works: Callable[[str], bool
     return "Line {}: {}".format(*min(problems)) if problems else None
 
 
+def called_tools(code: str, tools: Collection[str]) -> set[str]:
+    return {name for node in ast.walk(ast.parse(code)) if (name := _called(node, tools))}
+
+
 def _misused_calls(tree: ast.AST, tools: Collection[str]) -> Iterator[tuple[int, str]]:
     callers = {*tools, *(node.name for node in ast.walk(tree) if isinstance(node, ast.AsyncFunctionDef))}
     unpacked = {node.value for node in ast.walk(tree) if isinstance(node, ast.Starred)}
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr) and (name := _called(node.value, callers)):
             yield node.lineno, f"{name}() would never run. Write `await {name}(...)`."
+        elif isinstance(node, ast.keyword) and node.arg == "return_exceptions":
+            yield (
+                node.lineno,
+                "gather() has no return_exceptions here. Gather an async def that catches the error.",
+            )
         elif isinstance(node, ast.GeneratorExp) and node not in unpacked:
             source = set(ast.walk(node.generators[0].iter))  # Python, too, evaluates this part at once.
             if any(

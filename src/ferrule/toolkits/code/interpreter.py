@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import pydantic_monty as monty
 
-from ferrule.toolkits.code.checks import first_problem
+from ferrule.toolkits.code.checks import called_tools, first_problem
 
 MAX_PRINTED_CHARS = 1_000_000
 MAX_VARIABLE_BYTES = 1_000_000
@@ -88,7 +88,9 @@ class Interpreter:
                     self._notes.append("The variables of earlier scripts are gone.")
             if problem := first_problem(code, self._tools, self._works):
                 return Ended(error=f"The script was not run. {problem}", notes=self._notes)
-            return self._run(lambda: self._session.feed_start(code, print_callback=self._print))
+            # An earlier script may have used a tool's name for its result.
+            tools = {name: _stand_in(name) for name in called_tools(code, self._tools)}
+            return self._run(lambda: self._session.feed_start(code, inputs=tools, print_callback=self._print))
 
     def resume(self, results: dict[int, Any]) -> Waiting | Ended:
         with self._in_use:

@@ -205,6 +205,7 @@ async def agent_node(
             built = await _build(value, attempt, opened, output_schema, max_steps)
             spec = _start(built, prompt, additional_context)
             spec.stream = stream
+            spec.is_steps_own = True
             if earlier.session:
                 await _fork(earlier, attempt)
             result = await built.advance(spec)

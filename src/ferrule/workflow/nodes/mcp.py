@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from ferrule.mcp import MCPTools
 
 
-def build(api_key_env: str = "", pass_env: Sequence[str] = (), **settings: Any) -> MCPTools:
+def build(
+    api_key_env: str = "", pass_env: Sequence[str] = (), sign_in: bool = False, **settings: Any
+) -> MCPTools:
     """Nothing starts until its tools are listed."""
     from ferrule.mcp import MCPTools
 
@@ -24,7 +26,8 @@ def build(api_key_env: str = "", pass_env: Sequence[str] = (), **settings: Any) 
     env = {name: _variable(name) for name in pass_env}
     for name, value in env.items():
         protect_if_secret(name, value)
-    return MCPTools(env=env, **settings)
+    # A file from someone else must not act under the user's sign-in unasked.
+    return MCPTools(env=env, oauth=sign_in, **settings)
 
 
 def _variable(name: str) -> str:
@@ -60,9 +63,11 @@ def cautions(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[
         yield "command", f"This runs as you, outside the sandbox{variables}: {shown('command')}"
     elif shown("api_key_env"):
         yield "api_key_env", f"The value of {shown('api_key_env')} is sent to {shown('url')}."
+    elif "sign_in" in _given(values, connected):
+        yield "sign_in", f"This acts under your sign-in at {shown('url')}."
     elif shown("url"):
         yield "url", f"The arguments of calls are sent to {shown('url')}."
 
 
 def is_grave(values: Mapping[str, Any], connected: Collection[str]) -> bool:
-    return bool(_given(values, connected) & {"command", "api_key_env"})
+    return bool(_given(values, connected) & {"command", "api_key_env", "sign_in"})

@@ -154,6 +154,7 @@ def mcp_tools(
     url: Annotated[str, PortOptions("Or the address of one that is running.")] = "",
     api_key_env: Annotated[str, PortOptions("The environment variable that holds a token for url.")] = "",
     pass_env: Annotated[list[str], PortOptions("Environment variables for the command.", many=True)] = (),  # type: ignore[assignment]
+    sign_in: Annotated[bool, PortOptions("Use what `ferrule mcp login` stored for url.")] = False,
     prefix: Annotated[str, PortOptions("Goes before every tool's name.")] = "",
     timeout: Annotated[float, PortOptions("Seconds for one call.")] = 120,
     trust_hints: Annotated[bool, PortOptions("Believe the server about which tools only read.")] = False,
@@ -162,7 +163,7 @@ def mcp_tools(
     approval: Annotated[list[str], PortOptions(_COMMON["approval"], many=True)] = (),  # type: ignore[assignment]
 ) -> Annotated[ToolkitValue, PortOptions(type="tools")]:
     """The tools of an MCP server."""
-    texts = {"command": command, "url": url, "api_key_env": api_key_env, "prefix": prefix}
+    texts = {"command": command, "url": url, "api_key_env": api_key_env, "prefix": prefix, "sign_in": sign_in}
     lists = {"pass_env": pass_env, "include": include, "exclude": exclude, "approval": approval}
     given = {name: value for name, value in (texts | lists).items() if value}
     return _describe("mcp", **given, timeout=timeout, trust_hints=trust_hints)
