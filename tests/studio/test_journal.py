@@ -1,5 +1,6 @@
 """The chat and the timeline say what the journal says, whoever wrote it."""
 
+import asyncio
 import json
 import os
 import re
@@ -12,9 +13,14 @@ import pytest
 
 from ferrule import Agent, Sessions, tool
 from ferrule.citations import passage, to_line
+from ferrule.journal import records as r
+from ferrule.journal.journal import Journal
+from ferrule.messages import AIMessage, HumanMessage
 from ferrule.runtime.paths import default_store
+from ferrule.stores import open_store
 from ferrule.testing import ScriptedModel
 from ferrule.testing import call as scripted_call
+from ferrule.usage import Usage
 from tests.support.documents import docx, paragraph, png
 from tests.support.provider import Raw, call, chunk, sse
 
@@ -307,6 +313,37 @@ def test_a_programs_session_shows_its_user_its_nested_runs_and_the_passages_it_c
     expect(reply.locator(".markdown")).to_have_text("Five days [terms.pdf, page 3], or [s000000].")
     ui.button("terms.pdf, page 3").click()
     expect(ui.dialog).to_contain_text("Refunds take five days.")
+
+
+def test_the_rarer_records_are_shown_and_a_killed_run_is_not_called_running(launch, visit):
+    calls = [{"id": id, "name": id, "args": {}} for id in ("ship", "bill")]
+    records = [
+        r.RunStarted("r", [HumanMessage("Go.")]),
+        r.Steered(HumanMessage("Quickly.")),
+        r.HandoffRefused("triage"),
+        r.ModelUsed(Usage(7, 0)),
+        r.StateChanged({"cart": LONG_ID}),
+        r.RunEnded("failed", "It broke."),
+        r.Resumed(retries=True),
+        r.ModelReplied(AIMessage("Shipping.", calls)),
+        r.CallStarted("ship", "ship", {}),
+        r.CallKept("ship", 0, "label-9"),
+    ]
+
+    async def write():
+        async with await Journal.open(open_store(default_store()), "s") as journal:
+            await journal.read()
+            await journal.append(*records)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(asyncio.run, write()).result()
+    ui = visit(launch())
+    ui.show_sessions()
+    shown = ["Go.", "Quickly.", "so triage goes on", "7 tokens", "State changed", "Resumed", "Shipping."]
+    expect(ui.timeline.get_by_role("listitem")).to_contain_text([*shown, "Interrupted", "Not started"])
+    expect(ui.timeline.locator(".run > header")).to_contain_text("Unfinished")
+    expect(ui.expand("State changed")).to_contain_text(str(LONG_ID))
+    expect(ui.expand("ship")).to_contain_text("label-9")
 
 
 def test_a_graph_runs_from_the_page_and_shows_its_state_at_each_step(launch, visit, tmp_path):
