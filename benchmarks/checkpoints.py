@@ -1,4 +1,4 @@
-"""What checkpoints add to a command: `python benchmarks/checkpoints.py [FILES...]`."""
+"""What checkpoints add to a command, in CPU time of this process: `python benchmarks/checkpoints.py [FILES...]`."""
 
 import os
 import random
@@ -27,10 +27,10 @@ def fill(folder: Path, count: int) -> None:
 
 
 def seconds(agent: Agent, command: str) -> float:
-    agent = agent.replace(model=ScriptedModel([call("bash", command=command), "Done."]))
-    began = time.perf_counter()
+    agent = agent.replace(model=ScriptedModel([call("bash", command=command, timeout=3600), "Done."]))
+    began = time.process_time()
     assert not agent.run("Go.", session="s").new_messages[-2].is_error
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
 def measure(count: int) -> str:
@@ -44,9 +44,9 @@ def measure(count: int) -> str:
         first = seconds(kept, "date +%N > out")
         later = statistics.median(seconds(kept, "date +%N > out") for _ in range(ROUNDS))
         seconds(kept, "rm -r ./*")
-        began = time.perf_counter()
+        began = time.process_time()
         assert len(kept.sessions.rewind("s").restored) == count + 1
-        undo = time.perf_counter() - began
+        undo = time.process_time() - began
         shutil.rmtree(work)
     added = f"{first - base:.2f} s | {(later - base) * 1000:.0f} ms"
     return f"| {count:,} | {base * 1000:.0f} ms | {added} | {undo:.1f} s |"
