@@ -10,7 +10,7 @@ from ferrule import Agent, Blocked, ConfigError, Guardrail, RunContext, Sessions
 from ferrule.graph import MessagesState, StateGraph
 from ferrule.server import Access, Limits, User, create_app
 from ferrule.testing import ScriptedModel
-from ferrule.toolkits import AskTools
+from ferrule.toolkits import AskTools, CodeMode, ToolSearch
 from tests.guarantees.shapes import planned
 from tests.support.graphs import graph_of
 from tests.support.server import Client, Typist, running
@@ -146,7 +146,7 @@ async def test_one_call_erases_a_user(tmp_path):
 
     store = tmp_path / "runs.db"
     await Agent(planned(), store=store).arun("From code.", "elsewhere", user="mina")
-    agent = Agent(Typist(), tools=Diary(), store=store)
+    agent = Agent(Typist(), tools=CodeMode(ToolSearch([Diary(), who])), store=store)
     async with clients(agent, "mina", "lee", "staff", limits=Limits(grace_seconds=0)) as (mina, lee, staff):
         await asyncio.gather(mina.run(wait=False), lee.run(wait=False))
         assert (await lee.request("DELETE", "/v1/users/mina")).status == 403

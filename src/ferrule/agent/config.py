@@ -44,8 +44,7 @@ class Config(Struct, frozen=True):
 
     def toolsets(self) -> list[ToolSet]:
         """Its own, and those of everyone who works for it."""
-        nested = [tools for toolkit in self.tools.toolkits for tools in toolkit.nested]
-        return [self.tools, *nested, *(tools for member in self.team for tools in member.toolsets())]
+        return [*self.tools.with_nested(), *(tools for member in self.team for tools in member.toolsets())]
 
     def tool_names(self) -> set[str] | None:
         """What its approval policy may name. None if some tools are not known yet."""

@@ -21,7 +21,7 @@ class Stopped(FerruleError):
     """Ends a row's run before its next request, to be resumed by a later command."""
 
 
-class Gate(Hook):
+class RequestGate(Hook):
     def __init__(self, output: Output, options: BatchOptions, pace: Pace) -> None:
         self.waited: Counter[str] = Counter()
         """Microseconds by session. Waiting for a turn is no part of a row's own time."""
@@ -69,7 +69,7 @@ class Gate(Hook):
 class Meter:
     """Gets the events of one try at a row, and tells the gate what was spent and what was refused."""
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: RequestGate) -> None:
         self._gate = gate
         self.sent = time.monotonic()
         """When the latest request went out."""

@@ -9,7 +9,7 @@ from ferrule.agent import Agent
 from ferrule.batch.fingerprint import fingerprint
 from ferrule.batch.options import BatchOptions, Progress, Setup, check_options
 from ferrule.batch.output import Output, journal_path
-from ferrule.batch.plan import Plan
+from ferrule.batch.plan import BatchPlan
 from ferrule.batch.request import Requests
 from ferrule.batch.runner import Runner
 from ferrule.documents.tables.tables import Table
@@ -52,7 +52,7 @@ async def run_job(
     output = Output(os.fspath(out), setup.spending)
     requests = Requests(prompt, options, setup.state_for)
     job = fingerprint(agent, [prompt, requests.columns] if requests.columns else prompt, setup.code)
-    plan = Plan(output, requests, job, options, setup)
+    plan = BatchPlan(output, requests, job, options, setup)
     own_store = (
         None if agent.store.durable or options.get("temporal") else SqliteStore(journal_path(output.path))
     )

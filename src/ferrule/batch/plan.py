@@ -22,7 +22,7 @@ from ferrule.text.values import to_text
 MAX_COLUMNS = 20_000
 
 
-class Plan:
+class BatchPlan:
     """What a job is to do. `job` is its fingerprint."""
 
     def __init__(

@@ -16,10 +16,10 @@ from pydantic_core import to_jsonable_python
 from ferrule.agent import Agent
 from ferrule.agent.result import RunResult
 from ferrule.batch.fingerprint import digest, split_job
-from ferrule.batch.gate import Gate, Meter, Stopped
+from ferrule.batch.gate import Meter, RequestGate, Stopped
 from ferrule.batch.options import Progress, count_row
 from ferrule.batch.pace import Pace
-from ferrule.batch.plan import Plan
+from ferrule.batch.plan import BatchPlan
 from ferrule.batch.request import RowRequest
 from ferrule.batch.results import BLOCKED, Outcome, judged
 from ferrule.batch.trace import calls_of, seconds_of
@@ -42,14 +42,14 @@ MAX_PAUSES = 200
 
 
 class Runner:
-    def __init__(self, agent: Agent, plan: Plan) -> None:
+    def __init__(self, agent: Agent, plan: BatchPlan) -> None:
         self._agent, self._plan = agent, plan
         self._output, self._options, self._progress = plan.output, plan.options, plan.progress
         address = plan.options.get("temporal")
         # The embedded model answers one request at a time, so more rows would only wait there.
         usual = 1 if isinstance(agent.model, Local) and not address else DEFAULT_CONCURRENCY
         self._pace = Pace(plan.options.get("concurrency") or usual, plan.options.get("rate"))
-        self._gate = Gate(plan.output, plan.options, self._pace)
+        self._gate = RequestGate(plan.output, plan.options, self._pace)
         if address:
             self._advance = _on_workers(
                 agent, address, plan.options.get("task_queue"), plan.setup.worker_name

@@ -84,7 +84,7 @@ def _append(path: str, lines: str) -> None:
 def worker_command(file: str, temporal: str, task_queue: str, concurrency: int, store: str | None) -> None:
     """Run the variants of the evaluation in FILE for `ferrule eval --temporal`."""
     from ferrule.cli.serve import show_log
-    from ferrule.cli.worker import _work
+    from ferrule.cli.worker import work_until_signal
     from ferrule.worker import Worker
 
     definition, shared = load_eval(file), open_store(store or default_store())
@@ -92,7 +92,7 @@ def worker_command(file: str, temporal: str, task_queue: str, concurrency: int, 
     contenders = [Contender(agent, definition, shared) for agent in agents]
     targets = {contender.worker_name: contender.agent for contender in contenders}
     show_log("ferrule.worker", "%(asctime)s %(message)s")
-    asyncio.run(_work(Worker(targets, temporal, task_queue=task_queue, concurrency=concurrency)))
+    asyncio.run(work_until_signal(Worker(targets, temporal, task_queue=task_queue, concurrency=concurrency)))
 
 
 class _Eval(WithSubcommands):

@@ -65,10 +65,10 @@ def command(
     show_log("ferrule.worker", "%(asctime)s %(message)s")
     # It repeats our warnings, with less to say.
     logging.getLogger("temporalio.activity").setLevel(logging.ERROR)
-    asyncio.run(_work(worker))
+    asyncio.run(work_until_signal(worker))
 
 
-async def _work(worker: Worker) -> None:
+async def work_until_signal(worker: Worker) -> None:
     loop, signals = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
 
     def stop() -> None:

@@ -112,7 +112,7 @@ def tool_node(name: str, tools: ToolNode, schema: StateSchema, nodes: Collection
             [schema.read_update(update, f"The update from node {name!r}") for update in updates], goto
         )
 
-    return Node(run, idempotent=True, toolsets=[tools.toolset])
+    return Node(run, idempotent=True, toolsets=tools.toolset.with_nested())
 
 
 def subgraph_node(name: str, graph: CompiledGraph, schema: StateSchema) -> Node:

@@ -65,6 +65,7 @@ class ToolSearch(Toolkit, Hook):
         if max_loaded < limit:
             raise ConfigError(f"max_loaded={max_loaded} cannot hold one search. Make it {limit} or more.")
         self._given = ToolSet(tools)
+        self.nested = [self._given]
         for item in self._given.given:
             if isinstance(item, Handoff | Hook):
                 raise ConfigError(f"{item.name} cannot be inside a ToolSearch. List it beside it in tools=.")

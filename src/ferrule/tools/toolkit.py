@@ -34,7 +34,7 @@ class Toolkit:
     """
 
     nested: Sequence[ToolSet] = ()
-    """Tools that run inside its own. An agent's approval policy may name them."""
+    """Tools that it wraps. An agent's approval policy may name them."""
 
     def __init__(
         self,
@@ -194,6 +194,13 @@ class ToolSet:
                 f"Two tools are named {name!r}. Rename one with tool(function, name=...), "
                 "or leave one out with its toolkit's exclude=."
             )
+
+    def with_nested(self) -> list[ToolSet]:
+        """This set, and those inside its toolkits at any depth."""
+        return [
+            self,
+            *(found for kit in self.toolkits for tools in kit.nested for found in tools.with_nested()),
+        ]
 
     @cached_property
     def definitions(self) -> list[dict[str, Any]]:

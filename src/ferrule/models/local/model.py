@@ -6,8 +6,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from ferrule.citations import SEARCH_TOOL
 from ferrule.errors import ConfigError, suggest
-from ferrule.events import Emit
+from ferrule.events import Emit, TextDelta
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from ferrule.models.base import ChatModel
 from ferrule.models.local import process
@@ -82,7 +83,20 @@ class Local(ChatModel):
         temperature = sampling.pop("temperature", self.temperature)
         max_tokens = min(sampling.pop("max_tokens", self.max_tokens), self.max_tokens)
         engine = Engine(running, self.id, temperature, max_tokens, sampling)
-        return await until_stop(request, emit, partial(profile.reply, engine, request))
+        reply = await until_stop(request, emit, partial(profile.reply, engine, request))
+        return await _with_citations(reply, request, emit)
+
+
+async def _with_citations(reply: AIMessage, request: Request, emit: Emit) -> AIMessage:
+    """A small model answers from the passages that it found, but does not write their ids."""
+    has_searched = any(isinstance(m, ToolMessage) and m.name.endswith(SEARCH_TOOL) for m in request.messages)
+    if not has_searched or reply.tool_calls or request.output_schema is not None:
+        return reply
+    from ferrule.knowledge.attribution import missing_citations
+
+    if (ids := missing_citations(reply.content, request.messages)) and request.stream:
+        await emit(TextDelta(ids))
+    return replace(reply, content=reply.content + ids)
 
 
 def _without_files(message: AnyMessage) -> AnyMessage:
