@@ -43,7 +43,7 @@ def command(
 ) -> None:
     """Edit and run the workflows in FOLDER, chat with an agent that works there, and read past sessions.
 
-    The flags that describe an agent are for the chat. Its tools are files, shell, calculator, ask and any skills,
+    The flags that describe an agent are for the chat. Its tools are those of `ferrule chat` and ask_user,
     and those that change anything ask first, unless --tools, --ask or --agent says otherwise.
     """
     from ferrule.server import serve
