@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import IO
 
 from ferrule.documents.document import Document, DocumentError
-from ferrule.documents.reader import HEAD_BYTES, MAX_BYTES, MAX_SECONDS, is_document, read_document
+from ferrule.documents.reader import HEAD_BYTES, MAX_BYTES, MAX_SECONDS, has_libraries, is_document, read_document
 from ferrule.errors import ConfigError, ToolError
 from ferrule.messages import MAX_MEDIA_BYTES, Media, mime_of
 
@@ -79,7 +79,7 @@ def attachment(file: IO[bytes], path: str, model: object) -> Media | str:
         file.seek(0)
         data = file.read(MAX_MEDIA_BYTES + 1)
         fits = mime_of(data) == "application/pdf" and len(data) <= MAX_MEDIA_BYTES
-        if fits and getattr(model, "provider", "") in _TAKE_PDFS:
+        if fits and (_takes_pdfs(model) or not has_libraries()):
             return Media("application/pdf", data, name=name)
         text = read_document(file, path).text
     except DocumentError as error:
@@ -89,6 +89,11 @@ def attachment(file: IO[bytes], path: str, model: object) -> Media | str:
             f"{path} has over {MAX_ATTACHED_CHARS:,} characters. Search it with --tools knowledge={path} instead."
         )
     return f"The file {name}:\n{text.strip() or '(It is empty.)'}"
+
+
+def _takes_pdfs(model: object) -> bool:
+    """A `Fallback` has several models."""
+    return all(getattr(one, "provider", "") in _TAKE_PDFS for one in getattr(model, "models", [model]))
 
 
 def with_attachments(prompt: str, paths: Iterable[str], model: object) -> list[Media | str]:
