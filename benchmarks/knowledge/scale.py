@@ -51,6 +51,11 @@ def peak_megabytes(pid):
     return int(status.partition("VmHWM:")[2].split()[0]) / 1000
 
 
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def timed(function, *arguments):
     began = time.perf_counter()
     function(*arguments)
@@ -62,11 +67,14 @@ def measure(folder, index):
 
     knowledge, questions = KnowledgeTools(folder, index), cranfield("questions.jsonl", "question")
     print(f"first search, with loading: {timed(knowledge.search, questions[0]):.0f} ms")
+    pids = "self", encoder._idle[0][0].pid
+    before = sum(map(cpu_seconds, pids))
     times = sorted(timed(knowledge.search, question) for question in questions)
+    print(f"CPU for a search, in both processes: {(sum(map(cpu_seconds, pids)) - before) / len(times) * 1000:.0f} ms")
     print(
         f"search: median {statistics.median(times):.0f} ms, 95th percentile {times[len(times) * 95 // 100]:.0f} ms"
     )
-    own, child = peak_megabytes("self"), peak_megabytes(encoder._idle[0][0].pid)
+    own, child = map(peak_megabytes, pids)
     print(f"peak memory: {own:.0f} MB, and {child:.0f} MB in the embedder's process")
     print(f"checking the unchanged folder: {timed(knowledge.update):.0f} ms")
     print(f"the same from a new toolkit: {timed(KnowledgeTools(folder, index).update):.0f} ms")
