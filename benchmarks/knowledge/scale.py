@@ -70,7 +70,9 @@ def measure(folder, index):
     pids = "self", encoder._idle[0][0].pid
     before = sum(map(cpu_seconds, pids))
     times = sorted(timed(knowledge.search, question) for question in questions)
-    print(f"CPU for a search, in both processes: {(sum(map(cpu_seconds, pids)) - before) / len(times) * 1000:.0f} ms")
+    print(
+        f"CPU for a search, in both processes: {(sum(map(cpu_seconds, pids)) - before) / len(times) * 1000:.0f} ms"
+    )
     print(
         f"search: median {statistics.median(times):.0f} ms, 95th percentile {times[len(times) * 95 // 100]:.0f} ms"
     )

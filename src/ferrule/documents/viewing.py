@@ -8,7 +8,14 @@ from itertools import accumulate
 from typing import IO
 
 from ferrule.documents.document import Document, DocumentError
-from ferrule.documents.reader import HEAD_BYTES, MAX_BYTES, MAX_SECONDS, has_libraries, is_document, read_document
+from ferrule.documents.reader import (
+    HEAD_BYTES,
+    MAX_BYTES,
+    MAX_SECONDS,
+    has_libraries,
+    is_document,
+    read_document,
+)
 from ferrule.errors import ConfigError, ToolError
 from ferrule.messages import MAX_MEDIA_BYTES, Media, mime_of
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ferrule.knowledge.database import Schema, open_database
+from ferrule.knowledge.database import Schema
+from ferrule.knowledge.opening import open_database
 
 APPLICATION_ID = 0x4645524E  # "FERN"
 

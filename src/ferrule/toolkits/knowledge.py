@@ -60,9 +60,9 @@ class KnowledgeTools(Toolkit):
     ) -> None:
         with needs_extra("documents", "KnowledgeTools"):
             from ferrule.documents.reader import has_libraries
-            from ferrule.knowledge.database import open_database
             from ferrule.knowledge.embedders import resolve_embedder
             from ferrule.knowledge.index import Index
+            from ferrule.knowledge.opening import open_database
             from ferrule.knowledge.sources import Sources
             from ferrule.knowledge.tables import SCHEMA
             from ferrule.models.local.weights import cache_folder
