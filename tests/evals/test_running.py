@@ -238,3 +238,15 @@ def test_the_pytest_helper_says_which_case_failed_and_keeps_nothing(provider):
         assert_eval(evaluation)
     assert assert_eval(evaluation, threshold=0.5).new_runs == 2
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("store", [None, "runs.db"])
+def test_a_fresh_trial_keeps_the_answers_beyond_its_limit(provider, store):
+    # The last case fails, so the job is unfinished and its sessions are still there.
+    provider.script = lambda body: error(400, "No") if body["messages"][-1]["content"] == "t3" else "old"
+    evaluation = Eval(Agent(), cases(4), Equals("new"), repeat=2)
+    run_eval(evaluation, out="out", store=store)
+    provider.script, before = lambda body: "new", len(provider.requests)
+    assert run_eval(evaluation, out="out", store=store, fresh=True, limit=1).scores["agent"].score == 1
+    whole = run_eval(evaluation, out="out", store=store)
+    assert (whole.new_runs, whole.scores["agent"].passed, len(provider.requests) - before) == (0, 1, 2)

@@ -112,6 +112,8 @@ class Setup:
     """Answers a question of a run, given that state. None leaves the row paused."""
     spending: State | None = None
     """Shared by jobs that have one budget, which then counts only what is added to this."""
+    fresh: bool = False
+    """Ask again about the rows within the limit, whatever answers they have."""
     worker_name: str | None = None
     """What workers call the agent, if that is not its own name."""
     columns_may_lack: bool = False

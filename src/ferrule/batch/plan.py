@@ -46,6 +46,8 @@ class BatchPlan:
         self.queue, self.amended = output.scratch_file(), Index(output.scratch_file())
         self._replaced = output.open_replaced(self.job, self.requests.key)
         unanswered = output.scratch_file()
+        if self.setup.fresh:
+            output.state.id = State().id  # The old sessions would give the old answers.
         for number, row in self._checked(rows):
             progress.total = number
             if not self._settle_with_own_line(number, row):
@@ -133,6 +135,9 @@ class BatchPlan:
 
     def _settle(self, number: int, row: dict[str, Any], old: Outcome, *, amend: bool) -> None:
         """The row keeps this outcome, or goes on with its session."""
+        if number <= self._limit and self.setup.fresh:
+            self._drop(number)
+            return self._enqueue(number, row, None)
         # Asking again about a paused row is free, and finds any decision.
         if number <= self._limit and (
             old.status == "paused" or (old.error and self.options.get("retry_failed"))

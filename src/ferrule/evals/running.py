@@ -44,7 +44,7 @@ class EvalOptions(TypedDict, total=False):
     out: str | os.PathLike[str] | None
     """The folder that keeps the answers and the report. Left out, nothing is kept."""
     fresh: bool
-    """Discard the answers that the folder has for these variants."""
+    """Discard the answers that the folder has for these variants, and with a `limit` only for those cases."""
     only: Sequence[str] | None
     """The variants to run."""
     limit: int | None
@@ -204,7 +204,7 @@ class _Run:
                 f"Another evaluation is using {self._folder}. Wait for it, or choose another folder."
             )
         self._held.callback(locks.release, lock, "eval")
-        for name in cases.requests if options.get("fresh") else ():
+        for name in cases.requests if options.get("fresh") and not options.get("limit") else ():
             with contextlib.suppress(FileNotFoundError):
                 os.remove(answers_path(self._folder, name))  # Which is how a batch starts afresh.
 
@@ -232,6 +232,7 @@ class _Run:
             state_for=self._cases.state_for,
             decide=contender.stand_ins.decide,
             spending=self._spending,
+            fresh=bool(self._options.get("fresh")),
             worker_name=contender.worker_name,
             columns_may_lack=True,
         )
