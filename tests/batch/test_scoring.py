@@ -158,3 +158,16 @@ def test_async_functions_run_side_by_side(provider):
         return outcome.content == "a", "It is not a."
 
     assert score_results(answer([("", "a"), ("", "a"), ("", "b")]), wait_for_the_others).passed == 2
+
+
+def test_old_answers_do_not_carry_a_changed_prompt_over_a_limit(ferrule):
+    Path("in.csv").write_text("text,label\na,a\nb,b\nc,c\n")
+    for out in ("old.jsonl", "new.jsonl"):
+        ferrule("batch", "in.csv", "--out", out, "--prompt", "{{text}}")
+    ferrule(
+        "batch", "in.csv", "--out", "new.jsonl", "--prompt", "say {{text}}", "--limit", "1", "--redo-changed"
+    )
+    score, compare = ("batch", "score", "new.jsonl"), ("batch", "compare", "old.jsonl", "new.jsonl")
+    assert ferrule(*score, "--expected", "label").exit_code == 0
+    assert ferrule(*score, "--expected", "label", "--threshold", "50%").exit_code == 6
+    assert ferrule(*compare, "--expected", "label", "--max-drop", "50%").exit_code == 6

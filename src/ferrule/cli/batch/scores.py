@@ -75,6 +75,13 @@ def _warn(name: str, score: Score) -> None:
         )
 
 
+def _unfinished(name: str, score: Score, *limits: float | None) -> list[str]:
+    """The old answers of a half-redone batch would hide a fall, so it meets no limit."""
+    if len(score.jobs) > 1 and any(limit is not None for limit in limits):
+        return [f"{name} has answers from before a change, so its score cannot pass."]
+    return []
+
+
 def _answer(mark: Mark) -> str:
     return one_line(f"(error) {mark.error}" if mark.error else to_text(mark.answer), 40)
 
@@ -122,7 +129,7 @@ def score_command(
         print_json(score.to_dict())
     else:
         print_score(results, score)
-    exit_on(wording.below_threshold(results, score, threshold))
+    exit_on(_unfinished(results, score, threshold) + wording.below_threshold(results, score, threshold))
 
 
 @click.command("compare")
@@ -157,5 +164,7 @@ def compare_command(
         ]
         _print_rows(["ROW", "CHANGE", "BEFORE", "AFTER"], rows, both.better + both.worse)
     exit_on(
-        wording.below_threshold(after, both.after, threshold) + wording.fell_too_far(after, both, max_drop)
+        _unfinished(after, both.after, threshold, max_drop)
+        + wording.below_threshold(after, both.after, threshold)
+        + wording.fell_too_far(after, both, max_drop)
     )
