@@ -16,6 +16,7 @@ from ferrule import (
     Agent,
     Budget,
     ConfigError,
+    FerruleError,
     LimitReached,
     RunContext,
     StoreError,
@@ -399,3 +400,26 @@ def test_an_update_that_a_waiting_call_would_not_see_is_refused():
     graph.invoke({"messages": "500"}, "s")
     with pytest.raises(ConfigError, match=r"Approve\(args"):
         graph.update_state("s", {"messages": "5"})
+
+
+async def test_a_task_that_a_pause_left_behind_starts_nothing_until_the_next_try(store):
+    refunded, first = [], ["1"]
+    clerk, has_paused = refunder(refunded), asyncio.Event()
+
+    async def refund(order):
+        if order not in first:
+            await (asyncio.sleep(0.05) if has_paused.is_set() else has_paused.wait())
+        return (await clerk.arun(order)).content
+
+    async def node(state):
+        left.append(asyncio.ensure_future(refund("2")))
+        return {"log": await asyncio.gather(refund("1"), left[-1])}
+
+    left, graph = [], graph_of("START>a", a=node).compile(store)
+    result, first[:] = await graph.ainvoke({}, "s"), ["2"]
+    has_paused.set()
+    with pytest.raises(FerruleError, match="nothing more starts"):
+        await left[0]
+    while result.pending:
+        result = await graph.aresume("s", {result.pending[0].id: True})
+    assert (result["log"], refunded) == (["refunded 1", "refunded 2"], ["1", "2"])

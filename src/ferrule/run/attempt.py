@@ -67,6 +67,7 @@ class Attempt:
     async def perform(self, work: Awaitable[T]) -> T:
         """Raises `Paused` if anything inside asked a question, even where the code has swallowed that."""
         self._loop, self.is_open = asyncio.get_running_loop(), True
+        self._task = id(asyncio.current_task())
         self.run.attempts.add(self)
         token, is_done = current.set(self), False
         try:
@@ -95,6 +96,9 @@ class Attempt:
                 self.run.journal.stage(ModelUsed(Usage.sum(self._children.unreported)))
                 self._children.unreported = []
             if not is_done:
+                self.is_cut_off = (
+                    True  # A task that it left behind would run outside every policy and budget.
+                )
                 self.run.restore_data()
             current.reset(token)
 
@@ -162,7 +166,9 @@ class Attempt:
     async def adopt(self, spec: RunSpec) -> tuple[RunSpec, str]:
         """`spec` as this step's child, and its place among the others."""
         scope = _in_once.get()
-        place, run_id = await self.children.place(spec, scope[1] if scope and scope[0] is self else None)
+        once_call = scope[1] if scope and scope[0] is self else None
+        has_siblings = asyncio.get_running_loop() is self._loop and id(asyncio.current_task()) != self._task
+        place, run_id = await self.children.place(spec, once_call, has_siblings=has_siblings)
         child = self.children.adopt(spec, place, run_id)
         child.parent = self
         return child, place
@@ -261,9 +267,7 @@ def open_attempt() -> Attempt | None:
 
 
 def _cut_off() -> FerruleError:
-    return FerruleError(
-        "The tool or node around this call was cancelled or has timed out, so nothing more starts."
-    )
+    return FerruleError("The tool or node around this call has stopped, so nothing more starts.")
 
 
 @contextmanager

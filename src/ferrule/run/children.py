@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from ferrule.run.run import Run
 
 _UNWINDING_SECONDS = 3
+_SIBLING_SECONDS, _SIBLING_LOOKS = 60, 3000
 _IN_ONCE = "0."
 _MAX_DEPTH = 40
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -59,8 +60,8 @@ class Children:
         self.last: Fold[Any] | None = None
         """Of the last that completed."""
 
-    async def place(self, spec: RunSpec, once_call: int | None) -> tuple[str, str]:
-        """The child's place and its run's id."""
+    async def place(self, spec: RunSpec, once_call: int | None, *, has_siblings: bool) -> tuple[str, str]:
+        """The child's place and its run's id. With `has_siblings`, other tasks of the step may start more."""
         step = self._step
         if spec.is_steps_own:
             return "", step.key
@@ -79,7 +80,13 @@ class Children:
         if may_be_first and self._places.setdefault("", own) == own:
             place = ""
         self._places[place] = own
-        if not is_stored and spec.session is None and (orphan := self._undelivered()):
+        is_new = not is_stored and spec.session is None
+        # It may be the child that asked, with another input, and would then repeat that one's effects.
+        for _ in range(_SIBLING_LOOKS if is_new and has_siblings else 0):
+            if not self._undelivered():
+                break
+            await asyncio.sleep(_SIBLING_SECONDS / _SIBLING_LOOKS)
+        if is_new and (orphan := self._undelivered()):
             raise ConfigError(
                 f"{step.name!r} now starts a run with another input than the one that asked {orphan!r}, so that answer "
                 "was not used. Make the input the same each time, by putting whatever makes it in once()."
