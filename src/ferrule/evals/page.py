@@ -1,5 +1,6 @@
 """A report as one HTML page."""
 
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ from ferrule.batch.scoring import wording
 from ferrule.batch.scoring.path_checks import call_text
 from ferrule.batch.scoring.tally import Graded
 from ferrule.errors import ConfigError
-from ferrule.evals.report import KINDS, Report
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import clip, printable
 from ferrule.text.values import to_text
@@ -25,13 +25,14 @@ class _Shown(NamedTuple):
     times: int
 
 
-def render(report: Report) -> str:
+def render(report: object, kinds: Mapping[str, str]) -> str:
+    """Only the template reads `report`. `kinds` has the heading of each kind of example."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"text": _text, "call": call_text, "distinct": _distinct, "asked": _asked}
     template = environment.from_string(files("ferrule.evals").joinpath("page.html").read_text("utf-8"))
-    page = template.render(report=report, wording=wording, kinds=KINDS, most_calls=MAX_CALLS_SHOWN)
+    page = template.render(report=report, wording=wording, kinds=kinds, most_calls=MAX_CALLS_SHOWN)
     return printable(redact(page))
 
 

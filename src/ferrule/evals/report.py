@@ -184,7 +184,7 @@ class Report:
         from ferrule.evals.page import render
 
         with open(path, "w", encoding="utf-8") as file:
-            file.write(render(self))
+            file.write(render(self, KINDS))
 
     def __str__(self) -> str:
         sections = [f"{self.name}: {self.headline}", _aligned(self.score_table())]
