@@ -228,3 +228,10 @@ def test_googles_default_credentials_go_only_to_google(host, service_account):
     assert "Authorization" not in server.headers[0]
     with pytest.raises(ConfigError, match=r"invalid_grant.*gcloud auth"):
         Vertex().invoke("Hi")
+
+
+@pytest.mark.parametrize("key", ["sk-made-up-key-0123456789abcdef", "gsk_madeUpKey0123456789abcdef"])
+def test_a_key_given_as_its_variables_name_is_refused_and_not_shown(serve, key):
+    with pytest.raises(ConfigError, match="looks like a key") as caught:
+        OpenAIChat("m", serve().url, api_key_env=key)
+    assert key not in str(caught.value)

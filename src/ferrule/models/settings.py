@@ -1,5 +1,7 @@
 """The settings that every hosted model takes."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
@@ -48,6 +50,8 @@ _CHECKS: dict[str, tuple[Any, str, float | None]] = {
     "provider": (str, "the name of a provider", None),
 }
 
+_LIKE_A_KEY = re.compile(r"(?=.*[a-z])(?=.*\d).{24,}")
+
 
 def check_setting(name: str, value: Any) -> None:
     if name in ("model", "model_name", "model_id"):  # In extra_body it would be priced and adapted wrongly.
@@ -63,6 +67,12 @@ def check_setting(name: str, value: Any) -> None:
         name == "provider_tools" and not all(isinstance(tool, str | dict) for tool in value or ())
     ):
         raise ConfigError(f"{name}= must be {expected}.")
+    if name == "api_key_env" and value and _LIKE_A_KEY.match(value) and value not in os.environ:
+        # Taken for a name, it would be shown in errors and stored with the run.
+        raise ConfigError(
+            "api_key_env (--api-key-env) takes a variable's name, and this looks like a key. "
+            "Put the key in a variable, and give its name without a $."
+        )
     if name == "headers" and value:
         for text in (*value, *value.values()):
             if not isinstance(text, str) or not text.isprintable():
