@@ -5,6 +5,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -144,6 +145,25 @@ def test_a_repository_that_the_user_has_used_since_is_not_removed():
     sh(f"echo x > f; git add f; {GIT} commit -qm mine")
     chat.undo(keep_changed=True)
     assert sh("git log --format=%s") == "mine\n"
+
+
+def test_a_file_saved_while_a_command_ran_is_set_aside_for_a_month():
+    def save():
+        while not Path("began").exists():
+            time.sleep(0.01)
+        sh("echo mine > notes; echo new > draft; rm began")
+
+    sh("echo old > notes")
+    chat, editor = Chat(), threading.Thread(target=save, daemon=True)
+    editor.start()
+    chat.turn(bash("touch began; while [ -e began ]; do sleep 0.01; done"))
+    editor.join()
+    aside = Path(chat.undo().set_aside)
+    chat.turn(bash("true"))
+    assert {path.name: path.read_text() for path in aside.iterdir()} == {"notes": "mine\n", "draft": "new\n"}
+    os.utime(aside, (0, 0))
+    chat.turn(bash("true"))
+    assert not aside.exists()
 
 
 def test_dependencies_are_left_out_and_named():

@@ -13,6 +13,8 @@ from ferrule.toolkits.checkpoints.store import folder_for, is_running, locked, o
 
 DEFAULT_CAP_MB = 4096
 KEPT_DAYS = 30
+REPLACED = "replaced-"
+"""Begins the name of each folder in which a rewind has set files aside."""
 
 
 def cap() -> int:
@@ -30,11 +32,15 @@ def budget() -> int:
 
 def clean_up(root: str) -> None:
     """Other workspaces go first, the longest unused first, and then this one's oldest checkpoints."""
-    own = folder_for(root)
+    own, long_ago = folder_for(root), time.time() - KEPT_DAYS * 86_400
+    for replaced in own.glob(f"{REPLACED}*"):
+        with contextlib.suppress(OSError):
+            if replaced.stat().st_mtime < long_ago:
+                shutil.rmtree(replaced)
     stores = sorted(_stores())
     excess = sum(size for _, size, _ in stores) - cap()
     for used, size, folder in stores:
-        if folder != own and (excess > 0 or used < time.time() - KEPT_DAYS * 86_400):
+        if folder != own and (excess > 0 or used < long_ago):
             with contextlib.suppress(OSError), locked(folder, wait=False):
                 if not any(map(is_running, folder.glob("*.running"))):
                     shutil.rmtree(folder)

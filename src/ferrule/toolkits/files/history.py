@@ -30,7 +30,7 @@ class Write:
     in_place: bool = True
     """It wrote into the file that was there, and so into that file's other hard links."""
     sure: bool = True
-    """False if somebody else may have made it, or if the file may have come from outside the workspace."""
+    """False if a scan found it. Somebody else may then have saved the file while the command ran."""
 
 
 @dataclass
@@ -66,7 +66,7 @@ class History:
             if change.touched > until and not checkpoint.sure:
                 self.unclear.add(path)
             elif change.before != change.after:
-                self.writes.setdefault(path, []).append(_command_write(store, change, checkpoint.sure))
+                self.writes.setdefault(path, []).append(_command_write(store, change))
 
     def with_linked_edits(self, path: str) -> list[Write]:
         """A path's writes, and the edits that may have reached it through a hard link under another name."""
@@ -118,6 +118,6 @@ def _edit(spans: list[FileChanged]) -> Write:
     return Write(first.at, before, after, lambda content: spliced(content or io.BytesIO(), splices))
 
 
-def _command_write(store: Store, change: Change, sure: bool) -> Write:
+def _command_write(store: Store, change: Change) -> Write:
     copy = partial(store.read, change.before.content if change.before else "")
-    return Write(change.seen, change.before, change.after, lambda _: copy(), change.same_inode, sure)
+    return Write(change.seen, change.before, change.after, lambda _: copy(), change.same_inode, sure=False)

@@ -16,7 +16,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, mkdtemp
 from typing import IO
 
 from ferrule.errors import FerruleError
@@ -398,7 +398,8 @@ class _Restore:
 
     def _set_aside(self, path: str) -> None:
         if (store := self._store_of(path)) and not git_folder_of(path):
-            folder = self._undone.set_aside or str(store.folder / time.strftime("replaced-%Y%m%d-%H%M%S"))
+            prefix = time.strftime(f"{space.REPLACED}%Y%m%d-%H%M%S-")
+            folder = self._undone.set_aside or mkdtemp(prefix=prefix, dir=store.folder)
             target = os.path.join(folder, os.path.relpath(path, store.root))
             os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
             with readable(path):
