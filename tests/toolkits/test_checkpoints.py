@@ -175,6 +175,26 @@ def test_dependencies_are_left_out_and_named():
     assert os.listdir() == []
 
 
+@pytest.mark.parametrize(
+    "commands",
+    [["mv web app"], ["mv web/node_modules old"], ["mv web app", "mkdir apps; mv app apps/one"]],
+)
+def test_dependencies_that_were_renamed_go_back(commands):
+    sh("mkdir -p web/node_modules/x; echo patched > web/node_modules/x/f; echo 1 > web/a")
+    before, chat = tree(), Chat()
+    chat.turn(*map(bash, commands))
+    assert chat.undo().kept == []
+    assert tree() == before
+
+
+def test_a_new_folder_is_not_taken_for_deleted_dependencies():
+    sh("mkdir node_modules; touch node_modules/f")
+    chat = Chat()
+    chat.turn(bash("rm -r node_modules; mkdir new; touch new/f"))
+    chat.undo()
+    assert os.listdir() == []
+
+
 def test_where_work_is_too_large_to_cover_a_command_asks_first(monkeypatch):
     monkeypatch.setenv("FERRULE_CHECKPOINT_MB", "2")
     sh("head -c 2000000 /dev/urandom > data.bin; echo 1 > small")

@@ -251,6 +251,11 @@ class Store:
     def left_out(self) -> list[str]:
         return [path for path, entry in self._index().entries.items() if entry.content == REBUILDABLE]
 
+    def former_inode(self, path: str, seen: float) -> int:
+        """That of the rebuildable folder which the scan at `seen` missed. It may only have been renamed."""
+        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (_missed(path, seen),)).fetchone()
+        return int(row[0]) if row else 0
+
     def last_use(self, path: str) -> float:
         """When a scan last found that someone else had changed this `.git`, or this `.git/index`."""
         return self._fact(f"used {path}")
@@ -300,6 +305,11 @@ class Store:
         if index.scanned and not after_restore:
             changes = (_change(path, entries.get(path), fresh[path], index.scanned, now) for path in fresh)
             self._charge([change for change in changes if change], now)
+            missed = [
+                path for path, entry in fresh.items() if not entry and entries[path].content == REBUILDABLE
+            ]
+            inodes = [(_missed(path, now), str(entries[path].status[4])) for path in missed]
+            self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", inodes)
         replaced = {entries.pop(path).content for path in fresh if path in entries}
         entries.update({path: entry for path, entry in fresh.items() if entry})
         gone = [(os.fsencode(path),) for path, entry in fresh.items() if not entry]
@@ -366,6 +376,10 @@ class Store:
             if again.hexdigest() != content:
                 self._db.execute("DELETE FROM copies WHERE content = ?", (content,))
         return content if again.hexdigest() == content else None
+
+
+def _missed(path: str, seen: float) -> bytes:
+    return os.fsencode(f"missed {seen!r} {path}")
 
 
 def _open(path: str, status: Status) -> IO[bytes]:

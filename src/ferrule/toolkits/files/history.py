@@ -31,6 +31,8 @@ class Write:
     """It wrote into the file that was there, and so into that file's other hard links."""
     sure: bool = True
     """False if a scan found it. Somebody else may then have saved the file while the command ran."""
+    since: float = 0.0
+    """When the scan before that one began."""
 
 
 @dataclass
@@ -120,4 +122,12 @@ def _edit(spans: list[FileChanged]) -> Write:
 
 def _command_write(store: Store, change: Change) -> Write:
     copy = partial(store.read, change.before.content if change.before else "")
-    return Write(change.seen, change.before, change.after, lambda _: copy(), change.same_inode, sure=False)
+    return Write(
+        change.seen,
+        change.before,
+        change.after,
+        lambda _: copy(),
+        change.same_inode,
+        sure=False,
+        since=change.since,
+    )

@@ -168,6 +168,8 @@ class _Restore:
         self._steps: dict[str, _Step] = {}
         self._obstacles: dict[str, str | None] = {}
         self._has_losses = False
+        self._moves: dict[str, str] = {}
+        """Where each renamed dependency folder is now, and where it belongs."""
 
     def plan(self) -> list[str]:
         """Work out every step, touching nothing. Returns the paths that someone else has changed."""
@@ -185,10 +187,13 @@ class _Restore:
                     conflicts.append(path)
             except OSError as error:
                 conflicts.append(f"{path} ({error.strerror})")
+        self._plan_moves()
         conflicts += self._drop_blocked()
         conflicts += self._guard_repositories(conflicts)
         left_out = (os.path.join(store.root, path) for store in self._stores for path in store.left_out())
-        self._undone.left_out += [path for path in left_out if path not in self._steps]
+        self._undone.left_out += [
+            path for path in left_out if path not in self._steps and path not in self._moves
+        ]
         self._undone.left_out = sorted(
             {p for p in self._undone.left_out if os.path.basename(p) not in CACHES}
         )
@@ -217,6 +222,26 @@ class _Restore:
             state = None
         if state != found and (undone or is_between):
             self._steps[path] = _Step(found, state, undone)
+
+    def _plan_moves(self) -> None:
+        """There is no copy of a dependency folder, so one that was renamed must go back, and not be removed."""
+        created = {
+            os.lstat(path).st_ino: path
+            for path, step in (self._steps.items() if self._undone.left_out else ())
+            if _is_folder(step.found) and not step.wanted
+        }
+        for home in list(self._undone.left_out):
+            write, store = self._history.writes[home][0], self._store_of(home)
+            path = store and created.get(store.former_inode(os.path.relpath(home, store.root), write.at))
+            # A new folder can get a deleted one's inode, but then nothing in it is older than the command.
+            if not path or not any(os.lstat(inner).st_ctime < write.since for inner in _inside(path)):
+                continue
+            self._steps = {name: step for name, step in self._steps.items() if not is_within(name, path)}
+            if os.path.lexists(home) or self._obstacle(os.path.dirname(home)):
+                self._undone.kept.append(path)
+            else:
+                self._moves[path] = home
+                self._undone.left_out.remove(home)
 
     def _look(self, path: str, writes: list[Write]) -> State | None:
         if self._obstacle(os.path.dirname(path)) or not os.path.lexists(path):
@@ -347,6 +372,11 @@ class _Restore:
 
     def apply(self) -> None:
         remove_leftovers(*self._history.writes)
+        for path, home in self._moves.items():
+            with self._attempt(home):
+                os.makedirs(os.path.dirname(home), exist_ok=True)
+                os.rename(path, home)
+                self._undone.restored.append(home)
         for path in sorted(self._steps, reverse=True):
             with self._attempt(path):
                 self._clear(path, self._steps[path])
