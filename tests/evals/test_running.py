@@ -1,5 +1,7 @@
 import itertools
 import json
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -250,3 +252,21 @@ def test_a_fresh_trial_keeps_the_answers_beyond_its_limit(provider, store):
     assert run_eval(evaluation, out="out", store=store, fresh=True, limit=1).scores["agent"].score == 1
     whole = run_eval(evaluation, out="out", store=store)
     assert (whole.new_runs, whole.scores["agent"].passed, len(provider.requests) - before) == (0, 1, 2)
+
+
+WATCHED_EVAL = """
+import sys
+from ferrule import Agent, Hook
+from ferrule.evals import Equals, Eval, assert_eval
+
+class Watch(Hook):
+    async def around_model(self, request, context, proceed):
+        assert {"aiohttp", "genai_prices.data"} <= sys.modules.keys()
+        return await proceed(request)
+
+assert_eval(Eval(Agent(hooks=[Watch()]), [{"input": "a"}], Equals("a")))
+"""
+
+
+def test_loading_libraries_is_no_part_of_the_first_runs_time(provider):
+    subprocess.run([sys.executable, "-c", WATCHED_EVAL], check=True)

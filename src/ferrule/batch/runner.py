@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import importlib
 import itertools
 import random
 import time
@@ -28,7 +29,8 @@ from ferrule.events import Emit
 from ferrule.journal.records import AnyRecord, CallStarted, ModelReplied
 from ferrule.journal.state import State
 from ferrule.journal.store import child_sessions, live_records
-from ferrule.models import Local
+from ferrule.models import Fallback, Local
+from ferrule.models.hosted import HostedModel
 from ferrule.run.spec import RunSpec
 from ferrule.runtime.threads import in_thread
 from ferrule.text.safe import storable
@@ -63,6 +65,8 @@ class Runner:
         self._reading = asyncio.Lock()
 
     async def run(self) -> Progress:
+        if self._progress.planned and isinstance(self._agent.model, HostedModel | Fallback):
+            await in_thread(_load_libraries)
         self._began = time.monotonic()
         self._report()
         try:
@@ -268,3 +272,9 @@ def _fails_every_row(error: Exception) -> bool:
     if isinstance(error, ModelError):
         return error.status in (401, 402, 404, 429)
     return isinstance(error, ConfigError | StoreError | Stopped)
+
+
+def _load_libraries() -> None:
+    """Left to the first requests, this would count as their time, and a comparison's first variant would look slow."""
+    for module in ("ferrule.models.exchange", "genai_prices.data"):
+        importlib.import_module(module)
