@@ -316,3 +316,11 @@ def test_a_folder_gives_a_row_for_each_document_and_an_unreadable_one_fails(tmp_
     assert (found["b.txt"], found["sub/a.html"]) == ("b.txt: 둘", "a.html: Some **text**")
     assert "empty" in found["empty.md"] and "private key" in found["key.pem"]
     assert "neither text" in found["photo.bin"] and len(model.requests) == 2
+
+
+def test_a_guessed_encoding_is_shown_with_the_words_that_depend_on_it(run):
+    notes = []
+    run(CLEAN, on_note=notes.append)
+    assert notes == []
+    run(CLEAN.encode("cp949"), on_note=notes.append)
+    assert "a guess: 배송이, 빠르고, 좋아요, 별로예요. If those words look wrong" in notes[0]

@@ -64,7 +64,8 @@ class Table:
 
     def _text(self, file: IO[bytes]) -> Iterator[Row]:
         file.seek(0)
-        encoding = self._encoding or encoding_of(file.read(SAMPLE_BYTES))
+        sample = file.read(SAMPLE_BYTES)
+        encoding = self._encoding or encoding_of(sample)
         if encoding is None or self._sheet is not None:
             raise ConfigError(
                 f"{self._path} has no sheets, as it is not an xlsx file. Leave the sheet out."
@@ -72,7 +73,10 @@ class Table:
                 else f"{self._path} is neither text nor xlsx. Save it as CSV, or as xlsx without a password."
             )
         if not self._encoding and not is_unicode(encoding):
-            self._note(f"{self._path} was read as {encoding}.")
+            self._note(
+                f"{self._path} was read as {encoding}, which is a guess: {_guessed_words(sample, encoding)}. "
+                "If those words look wrong, save the file as UTF-8."
+            )
         file.seek(0)
         with io.TextIOWrapper(file, encoding, "replace") as text:
             if re.match(r"\s*\[\s*[{\]]", text.read(4096)):
@@ -258,3 +262,10 @@ def _column_names(header: list[str]) -> list[str]:
         seen[name] += 1
         names.append("" if not name.strip() else f"{name} ({seen[name]})" if counts[name] > 1 else name)
     return names
+
+
+def _guessed_words(sample: bytes, encoding: str) -> str:
+    """The first few that another code page would spell differently."""
+    words = re.findall(r'[^\s,;|"]+', sample.decode(encoding, "ignore"))
+    distinct = dict.fromkeys(word for word in words if not word.isascii())
+    return ", ".join(one_line(word, 20) for word in itertools.islice(distinct, 6))
