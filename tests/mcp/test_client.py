@@ -16,6 +16,7 @@ from ferrule.mcp.endpoints import program
 from ferrule.testing import ScriptedModel, call
 from tests.support.mcp_stand_in import command, definition
 from tests.support.processes import Witness, until
+from tests.support.provider import Provider, error
 
 
 @pytest.fixture(scope="module")
@@ -313,3 +314,11 @@ assert os.wait()[1] == 0 and pid() == first
 def test_mistakes_in_the_set_up_are_refused_at_once(settings):
     with pytest.raises(ConfigError):
         MCPTools(**settings)
+
+
+def test_an_address_without_a_path_gets_a_hint():
+    with (
+        Provider(lambda body: error(404, "Not Found")) as host,
+        pytest.raises(ConfigError, match="often /mcp"),
+    ):
+        results(MCPTools(url=host.url.removesuffix("/v1")))

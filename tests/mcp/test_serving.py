@@ -214,3 +214,9 @@ def test_printing_never_reaches_the_protocol():
 def test_mistaken_flags_are_explained(flags, message):
     result = CliRunner().invoke(main, ["mcp", *flags])
     assert result.exit_code == 2 and message in result.output
+
+
+def test_a_served_tools_failure_says_error_once():
+    with MCPTools([sys.executable, "-m", "ferrule", "mcp", "--tools", "calculator"]) as tools:
+        run = Agent(ScriptedModel([call("divide", a=1, b=0), "Done."]), tools=tools).run("Go.")
+    assert run.messages[2].is_error and run.messages[2].content.count("Error: ") == 1

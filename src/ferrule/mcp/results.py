@@ -50,6 +50,7 @@ def read_result(result: CallToolResult, note: str) -> ToolResult:
         texts.append(to_text(structured))
     text = "\n".join([*texts, f"[{note}]"] if note else texts)
     if result.is_error:
+        text = text.removeprefix("Error: ")  # The message for the model says so again.
         return ToolResult(False, error=text or "the server reported a failure", media=tuple(media))
     return ToolResult(content=text, media=tuple(media), value=text if structured is None else structured)
 

@@ -126,6 +126,8 @@ async def over_http(
         if response.request.method == "POST":
             status = response.status_code
             advice = "; pass a valid key in headers=" if status in (401, 403) else ""
+            if status in (404, 405) and response.request.url.path == "/":
+                advice = "; the address may lack its path, which is often /mcp"
             evidence.cause = f"it answered HTTP {status}{advice}" if status > 400 else ""
 
     def client(*args: Any, **kwargs: Any) -> httpx2.AsyncClient:
