@@ -348,3 +348,9 @@ def test_spellings_from_other_frameworks_work_or_name_ours():
     assert Fallback("openai:a", OpenAIChat("b")).id == Fallback(["openai:a", "openai:b"]).id == "a, b"
     with pytest.raises(ConfigError, match="id=, in place of model="):
         OpenAIChat(model="gpt-4o")
+
+
+def test_a_base_url_without_a_path_gets_a_hint(serve):
+    host = serve(error(404, "Not Found"))
+    with pytest.raises(ModelError, match="end in /v1"):
+        resolve_model("openai:m", base_url=host.url.removesuffix("/v1")).invoke("Hi")

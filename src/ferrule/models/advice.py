@@ -46,6 +46,8 @@ def _about_key(endpoint: Endpoint, key: Key) -> str:
 def _about_model(model_id: str, endpoint: Endpoint) -> str:
     pull = f" (`ollama pull {model_id}` fetches it)" if endpoint.own.name == "ollama" else ""
     check = f"Check the model's id{pull} and the base URL, {endpoint.shown}."
+    if endpoint.own.name.startswith("openai") and not endpoint.base.path:
+        check += " Most such addresses end in /v1."
     if successor := successor_of(model_id):
         retired = f"{model_id} has been retired, or soon will be. Use a current model, such as {successor}."
         return retired if endpoint.is_known else f"{check} Also, {retired}"
