@@ -109,6 +109,34 @@ def test_a_sheet_keeps_its_currencies_and_says_when_formulas_were_never_worked_o
     assert "| 2 |" in document.text and "no saved value" in document.unread
 
 
+def test_a_formula_with_no_saved_value_costs_only_its_own_cell():
+    book = workbook(A=[["Item", "Tax"], ["Tea", 0.19]], B=[["Double", "Tax"], ["=A!B2*2", 0.07]])
+    book["A"]["B2"].number_format = book["B"]["B2"].number_format = "0%"
+    document = read(saved(book))
+    assert "| Tea | 19% |" in document.text and "|  | 7% |" in document.text
+    assert document.unread == "sheet 2: any formula that has no saved value"
+
+
+@pytest.mark.parametrize(
+    ("style", "shown"),
+    [
+        ({"baseline": "30000"}, "10<sup>6</sup>"),
+        ({"baseline": "-25%"}, "10<sub>6</sub>"),
+        ({"strike": "sngStrike"}, "10~~6~~"),
+        ({"baseline": "0", "strike": "noStrike"}, "106"),
+    ],
+)
+def test_slides_keep_raised_lowered_and_struck_text_apart(style, shown):
+    made = deck(("10", "10"))
+    slide = made.slides[0]
+    slide.notes_slide.notes_text_frame.text = "10"
+    for frame in (*(shape.text_frame for shape in slide.shapes), slide.notes_slide.notes_text_frame):
+        run = frame.paragraphs[0].add_run()
+        run.text = "6"
+        run.font._element.attrib.update(style)
+    assert read(saved(made)).text == f"[Slide 1]\n# {shown}\n\n{shown}\n\nNotes: {shown}"
+
+
 def test_slides_keep_tables_charts_groups_and_notes():
     made = deck(("Plan", "Grow walnuts"), ("Numbers", ""))
     first, second = made.slides
@@ -126,6 +154,19 @@ def test_slides_keep_tables_charts_groups_and_notes():
         "| Year | Tons |\n| --- | --- |\n| 2031 | 4 |\n\n"
         "|  | Q1 | Q2 |\n| --- | --- | --- |\n| Sales | 1.5 | 2 |\n\nIn a group"
     )
+
+
+def test_labels_above_an_exported_table_are_not_its_header():
+    table = [
+        ["Day", "Payee", "Kind", "Sum"],
+        ["Monday", "Tea shop", "Card", 4],
+        ["Friday", "Baker", "Cash", 2],
+    ]
+    assert read(saved(workbook(Bank=[["Account", "DE12"], ["Year", 2031], [], *table]))).text.startswith(
+        "[Sheet 1]\n# Bank\n\nAccount DE12\n\nYear 2031\n\n| Day | Payee | Kind | Sum |\n| --- |"
+    )
+    narrow = [["Tea", "Price"], ["Assam", 3, "sold", "out"], ["Sencha", 4]]
+    assert "| Tea | Price |  |  |\n| --- |" in read(saved(workbook(A=narrow))).text
 
 
 def test_sheets_read_as_they_are_shown():

@@ -3,6 +3,7 @@
 import datetime
 import io
 from itertools import compress, zip_longest
+from statistics import median_low
 
 import python_calamine as calamine
 
@@ -12,39 +13,55 @@ from ferrule.errors import ConfigError
 
 MAX_MERGED_CELLS = 10_000
 
+_SAMPLE_ROWS = 50
+
 
 def read_sheets(data: bytes) -> Document:
     try:
         book = calamine.load_workbook(io.BytesIO(data))
     except calamine.PasswordError:
         raise DocumentError(ENCRYPTED) from None
-    shown, unread = _as_shown(data)
+    shown, unsaved = _as_shown(data)
     pages = []
     for number, about in enumerate(book.sheets_metadata, 1):
         if about.visible != calamine.SheetVisibleEnum.Visible:
             pages.append(Page(number, f"# {about.name} (hidden)"))
         elif about.typ == calamine.SheetTypeEnum.WorkSheet:
             rows = shown[about.name] if about.name in shown else _rows(book.get_sheet_by_name(about.name))
+            unread = "any formula that has no saved value" if about.name in unsaved else ""
             pages.append(Page(number, _sheet_text(about.name, rows), unread))
     return Document(pages, "sheet")
 
 
-def _as_shown(data: bytes) -> tuple[dict[str, list[list[str]]], str]:
-    """An xlsx file's cells with their currencies, per cent and links, which calamine does not give."""
+def _as_shown(data: bytes) -> tuple[dict[str, list[list[str]]], set[str]]:
+    """An xlsx file's cells with their currencies, per cent and links, which calamine does not give.
+
+    Also the sheets that have formulas with no saved value.
+    """
+    unsaved: set[str] = set()
     try:
-        with open_sheets(io.BytesIO(data), "", None) as (sheets, hidden):
-            return {name: [cells for _, cells in sheets[name]] for name in sheets.keys() - hidden}, ""
-    except ConfigError as error:
-        return {}, "any formula that has no saved value" if "no saved value" in str(error) else ""
+        with open_sheets(io.BytesIO(data), "", None, unsaved.add) as (sheets, hidden):
+            return {name: [cells for _, cells in sheets[name]] for name in sheets.keys() - hidden}, unsaved
+    except ConfigError:
+        return {}, unsaved
 
 
 def _sheet_text(name: str, rows: list[list[str]]) -> str:
     """Titles above the table become lines of their own, so that the header is the table's first row."""
     rows = [row for row in rows if any(row)]
-    titles = next((at for at, row in enumerate(rows) if len(set(row) - {""}) > 1), 0)
+    titles = _header_at(rows)
     used = [any(column) for column in zip_longest(*rows[titles:])]
     table = markdown_table(list(compress(row, used)) for row in rows[titles:])
-    return "\n\n".join(filter(None, [f"# {name}", *(max(row) for row in rows[:titles]), table]))
+    lines = (" ".join(filter(None, row)) for row in rows[:titles])
+    return "\n\n".join(filter(None, [f"# {name}", *lines, table]))
+
+
+def _header_at(rows: list[list[str]]) -> int:
+    """An export often starts with a few labels and values, such as its date, which are narrower than its table."""
+    widths = [max(at for at, cell in enumerate(row, 1) if cell) for row in rows[:_SAMPLE_ROWS]]
+    labels = 2 if widths and median_low(widths) > 3 else 0
+    fits = (at for at, row in enumerate(rows) if len(set(row) - {""}) > 1 and any(row[labels:]))
+    return next(fits, 0)
 
 
 def _rows(sheet: calamine.CalamineSheet) -> list[list[str]]:

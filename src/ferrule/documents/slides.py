@@ -20,6 +20,7 @@ def read_slides(data: bytes) -> Document:
 
 
 def _page(number: int, slide: Any) -> Page:
+    _mark_runs(slide.element)
     title = slide.shapes.title
     heading = " ".join(title.text_frame.text.split()) if title is not None and title.has_text_frame else ""
     parts = [heading and f"# {heading}", *_shapes(shape for shape in slide.shapes if shape != title)]
@@ -29,9 +30,21 @@ def _page(number: int, slide: Any) -> Page:
                 "\n".join(f"- {run.text}" for run in parse_xml(link.target_part.blob).iter(qn("a:t")))
             )
     if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame) and notes.text.strip():
+        _mark_runs(slide.notes_slide.element)
         parts.append(f"Notes: {_paragraphs(notes)}")
     text = "\n\n".join(filter(None, parts))
     return Page(number, text, PICTURES_ONLY if not text and slide.element.xpath(".//p:pic") else "")
+
+
+def _mark_runs(element: Any) -> None:
+    """As plain text, ten to the sixth would read 106, and a price that is struck out would stand."""
+    for style in element.xpath(".//a:r[normalize-space(a:t)]/a:rPr"):
+        run, shift = style.getparent(), style.get("baseline", "0")
+        if shift.strip("-0.%"):
+            tag = "sub" if shift.startswith("-") else "sup"
+            run.text = f"<{tag}>{run.text}</{tag}>"
+        if style.get("strike", "noStrike") != "noStrike":
+            run.text = f"~~{run.text}~~"
 
 
 def _shapes(shapes: Any) -> Iterator[str]:

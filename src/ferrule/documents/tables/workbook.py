@@ -19,11 +19,15 @@ MAX_UNPACKED_BYTES = 2 << 30
 
 @contextmanager
 def open_sheets(
-    file: IO[bytes], path: str, on_hidden: Callable[[str, int], None] | None
+    file: IO[bytes],
+    path: str,
+    on_hidden: Callable[[str, int], None] | None,
+    on_unsaved: Callable[[str], None] | None = None,
 ) -> Iterator[tuple[dict[str, Iterator[tuple[int, list[str]]]], set[str]]]:
     """Each sheet's rows that are not blank, with their numbers; and the names of the hidden sheets.
 
     Given `on_hidden`, hidden rows are left out, and it gets their sheet and their count once that is read.
+    Given `on_unsaved`, a formula with no saved value is blank instead of an error, and it gets the sheet.
     """
 
     @cache
@@ -40,7 +44,7 @@ def open_sheets(
 
             def shown(sheet: Any) -> Iterator[tuple[int, list[str]]]:
                 layout, left_out = Layout(archive, sheet._worksheet_path), 0
-                for number, cells in _laid_out(_rows(load, sheet.title, path), layout):
+                for number, cells in _laid_out(_rows(load, sheet.title, path, on_unsaved), layout):
                     if on_hidden and number in layout.hidden_rows:
                         left_out += 1
                     else:
@@ -57,7 +61,9 @@ def open_sheets(
         ) from error
 
 
-def _rows(load: Callable[[bool], Any], title: str, path: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    load: Callable[[bool], Any], title: str, path: str, on_unsaved: Callable[[str], None] | None
+) -> Iterator[tuple[int, list[str]]]:
     def read(values: bool) -> Iterator[tuple[int, Any]]:
         sheet = load(values)[title]
         sheet.reset_dimensions()  # Some programs state a wrong size, which would cut rows off.
@@ -71,10 +77,12 @@ def _rows(load: Callable[[bool], Any], title: str, path: str) -> Iterator[tuple[
         ]
         written = next(cells for at, cells in formulas if at == number) if blanks else ()
         for cell in (written[at] for at in blanks if written[at].data_type == "f"):
-            raise ConfigError(
-                f"{path}: the formula in {title}!{cell.coordinate} has no saved value. "
-                "Open the file in a spreadsheet program and save it."
-            )
+            if on_unsaved is None:
+                raise ConfigError(
+                    f"{path}: the formula in {title}!{cell.coordinate} has no saved value. "
+                    "Open the file in a spreadsheet program and save it."
+                )
+            on_unsaved(title)
         cells = [cell_text(cell.value, cell.number_format or "") for cell in row]
         if any(cell.strip() for cell in cells):
             yield number, cells
