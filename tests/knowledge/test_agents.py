@@ -69,6 +69,28 @@ def test_erasing_a_user_takes_their_text_out_of_the_index(write, index):
     assert [knowledge.update(user=user).embedded for user in ("mina", "joon")] == [1, 0]
 
 
+def test_a_user_may_be_a_number_as_in_a_run(write):
+    write({"42/a.txt": "Diagnosis"})
+    knowledge = KnowledgeTools("docs/{user}", "index.db", None, allow=lambda path, user: user == "42")
+    assert knowledge.update(user=42).files == 1
+    assert [one.path for one in knowledge.search("diagnosis", user=42)] == ["docs/42/a.txt"]
+    asyncio.run(knowledge.erase_user(42))
+    assert b"Diagnosis" not in Path("index.db").read_bytes()
+
+
+def test_a_whole_path_narrows_a_search_and_opens_nothing(write):
+    write(dict.fromkeys(("a.txt", "hr/b.txt", "users/mina/m.txt", "users/joon/j.txt"), "salary"))
+    knowledge = KnowledgeTools(["docs", "docs/users/{user}"], "index.db", None)
+
+    def found(path):
+        return [one.path for one in knowledge.search("salary", path=Path(path).absolute(), user="mina")]
+
+    assert found("docs/a.txt") == ["docs/a.txt"]
+    assert found("docs/hr") == ["docs/hr/b.txt"]
+    assert found("docs/users") == ["docs/users/mina/m.txt"]
+    assert found("docs/users/joon") == found("docs/\0") == []
+
+
 def test_allow_decides_for_each_file_before_the_best_are_chosen(write, index):
     write(
         {f"hr/{number}.txt": "salary salary" for number in range(9)}

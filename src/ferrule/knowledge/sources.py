@@ -97,6 +97,17 @@ class Sources:
         ]
         self.key = hashlib.sha256(repr(inner).encode()).hexdigest()[:16]
 
+    def as_shown(self, path: str) -> str:
+        """A whole path that lies in a source, as that source's passages have it. Any other stays as it is."""
+        if "\0" in path or not os.path.isabs(whole := os.path.expanduser(path)):
+            return path
+        real = os.path.realpath(whole)
+        sources = [*self._shared, *(home for home, _ in self._per_user)]
+        for source in sorted(sources, key=lambda source: -len(source.real)):
+            if is_within(real, source.real):
+                return source.show(real[len(source.real) :].lstrip(os.sep))
+        return path
+
     def of(self, user: str | None) -> list[Source]:
         own = {}
         for home, rest in self._per_user if user is not None else ():

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from ferrule.citations import Citation, to_line
 from ferrule.errors import ConfigError, ToolError, needs_extra
 from ferrule.events import Emit, Event, Notice
+from ferrule.run.runnable import check_user
 from ferrule.runtime.blocking import run_blocking
 from ferrule.text.safe import one_line, printable, storable
 from ferrule.toolkits.ranking import MAX_QUERY_CHARS
@@ -76,7 +77,7 @@ class KnowledgeTools(Toolkit):
             raise ConfigError(
                 "allow= takes a plain function of a path and a user, which returns True or False."
             )
-        sources = Sources(paths)
+        sources = self._sources = Sources(paths)
         location = cache_folder() / "knowledge" / f"{sources.key}.db" if index is None else index
         self._index = Index(sources, open_database(location, SCHEMA), resolve_embedder(embedder))
         self._limit = limit
@@ -112,7 +113,12 @@ class KnowledgeTools(Toolkit):
         return "\n".join([*map(to_line, found), *notes])
 
     def search(
-        self, question: str, limit: int = 10, *, path: str | os.PathLike[str] = "", user: str | None = None
+        self,
+        question: str,
+        limit: int = 10,
+        *,
+        path: str | os.PathLike[str] = "",
+        user: str | int | None = None,
     ) -> list[Citation]:
         """The passages that fit best, best first. `path` narrows the search to a file or a folder."""
         return run_blocking(self.asearch(question, limit, path=path, user=user))
@@ -123,28 +129,31 @@ class KnowledgeTools(Toolkit):
         limit: int = 10,
         *,
         path: str | os.PathLike[str] = "",
-        user: str | None = None,
+        user: str | int | None = None,
         emit: Emit | None = None,
     ) -> list[Citation]:
         """`emit` gets the notices of progress, which otherwise go to standard error."""
         require_positive(int, limit=limit)
         if limit > MAX_LIMIT or not isinstance(question, str) or not question.strip():
             raise ConfigError(f"A search takes a question in words, and a limit of at most {MAX_LIMIT:,}.")
-        found, state = await self._search(question, limit, os.fspath(path), user, emit or _print_progress)
+        found, state = await self._search(
+            question, limit, os.fspath(path), check_user(user), emit or _print_progress
+        )
         for name, why in state.unread.items() if state.changed else ():
             logging.getLogger("ferrule").warning("%s", printable(f"{name} {why}"))
         return found
 
-    def update(self, *, user: str | None = None) -> Update:
+    def update(self, *, user: str | int | None = None) -> Update:
         """Bring the index up to date now, so that no search has to wait for that."""
         return run_blocking(self.aupdate(user=user))
 
-    async def aupdate(self, *, user: str | None = None) -> Update:
+    async def aupdate(self, *, user: str | int | None = None) -> Update:
+        user = check_user(user)
         return await self._index.update(user, self._filter("", user), _print_progress)
 
-    async def erase_user(self, user: str) -> None:
+    async def erase_user(self, user: str | int) -> None:
         """Remove the user's own folders from the index. The files stay, and are yours to delete."""
-        await self._index.erase_user(user)
+        await self._index.erase_user(str(user))
 
     async def _search(
         self, question: str, limit: int, path: str, user: str | None, emit: Emit
@@ -154,7 +163,10 @@ class KnowledgeTools(Toolkit):
 
     def _filter(self, path: str, user: str | None) -> Filter | None:
         """`path` may be any run of a file's folders and name, so it can only narrow a search."""
-        allow, part = self._allow, _plain(PurePath(path).as_posix()).strip("/")
+        allow, part = (
+            self._allow,
+            _plain(PurePath(self._sources.as_shown(storable(path))).as_posix()).strip("/"),
+        )
         if part == ".":
             return allow and (lambda name: allow(name, user))
         return lambda name: f"/{part}/" in f"/{_plain(name)}/" and (allow is None or allow(name, user))

@@ -127,7 +127,7 @@ class NoteTools(Toolkit):
 
         return _Reminder(relevant)
 
-    def notes(self, user: str | None = None, *, notebook: str | None = None) -> list[Note]:
+    def notes(self, user: str | int | None = None, *, notebook: str | None = None) -> list[Note]:
         """All that `user` wrote, newest first. With no user, a notebook that belongs to none."""
         if user is not None:
             return [note for note in self._notebooks.notes_by(str(user)) if notebook in (None, note.notebook)]
@@ -138,11 +138,11 @@ class NoteTools(Toolkit):
         name = notebook if notebook is not None else self._notebook or self._without_user
         return self._notebooks.notes(Notebook("", _checked_name(name)))
 
-    def export(self, user: str | None = None, *, notebook: str | None = None) -> str:
+    def export(self, user: str | int | None = None, *, notebook: str | None = None) -> str:
         """The same notes as JSON."""
         return msgspec.json.format(msgspec.json.encode(self.notes(user, notebook=notebook))).decode()
 
-    def erase(self, user: str | None = None, *, notebook: str | None = None) -> int:
+    def erase(self, user: str | int | None = None, *, notebook: str | None = None) -> int:
         """Delete the same notes for good. Gives how many there were."""
         # A user that is None by mistake must not empty the project's notebook.
         if user is None and notebook is None:
