@@ -17,6 +17,8 @@ SEARCH = ToolMessage("\n".join(map(to_line, PAGES)), "1", "search_knowledge")
     [
         ("Prices vary greatly with the season. However, it seems the limit is 185 euros.", [2]),
         ("You get 27 days. Report the loss at the front desk.", [1, 3]),
+        ("It is 185 euros, and you get 27 days of paid holiday.", [1, 2]),
+        ("It is 185 euros in room 27.", [2]),
         ("Noon.", [3]),
         ("The documents do not say what a hotel may cost each night.", []),
         ("It is 200 dollars in most cities.", []),

@@ -1,6 +1,6 @@
 """Citations for the embedded model, which is too small to write a passage's id when it is asked to.
 
-A sentence is taken to cite the passage that it has its facts from: numbers and words that are in no other passage
+A sentence is taken to cite the passages that it has its facts from: numbers and words that are in no other passage
 of the search, and not in the question.
 """
 
@@ -33,6 +33,8 @@ def missing_citations(answer: str, messages: Sequence[AnyMessage]) -> str:
         best = max(shared, key=lambda id: shared[id])
         if shared[best] >= max(min(_SURE, _weight(new) / 2), 1):
             sources[best] = None
+        # A sentence may join two passages. Beside the best, a bare number could be chance.
+        sources |= dict.fromkeys(id for id in shared if shared[id] > _SURE)
     return "".join(f" [{id}]" for id in sources)
 
 
