@@ -76,6 +76,22 @@ def test_git_neither_reveals_a_secret_nor_commits_its_stand_in():
     assert VALUE not in chat.sessions.export("s")
 
 
+def test_logins_in_the_settings_of_any_repository_are_withheld():
+    sh(f"""git init -q; git config http.extraheader 'AUTHORIZATION: basic {VALUE}'; git init -q plain
+    git init -q lib; mkdir -p .git/modules/vendor; git init -q --separate-git-dir .git/modules/vendor/sub sub
+    for each in lib sub; do git -C $each remote add origin https://me:{VALUE}@git.test/r; done; touch config""")
+    configs = [".git/config", "lib/.git/config", ".git/modules/vendor/sub/config"]
+    chat = Chat()
+    remotes, plain, *_ = chat.turn(
+        bash("git -C lib remote -v; git -C sub remote -v; git status --short; grep -r plum ."),
+        call("read_file", path="plain/.git/config"),
+        *(call("read_file", path=path) for path in configs),
+        *(call("grep", pattern="plum", path=path) for path in configs),
+    )
+    assert remotes.count("@git.test") == 4 and "?? config" in remotes and "[core]" in plain
+    assert VALUE not in chat.sessions.export("s")
+
+
 def test_what_the_model_wrote_stays_open_until_the_user_changes_it():
     write(".env.example", "PORT=1\n")
     chat = Chat([FileTools(), ShellTools(), PythonTools()])

@@ -12,8 +12,8 @@ from pathlib import PurePath
 from typing import TypeAlias
 
 from ferrule.errors import ConfigError
-from ferrule.runtime.secrets import holds_secret, is_secret
-from ferrule.sandbox.git import git
+from ferrule.runtime.secrets import hide_secrets, holds_secret, is_secret
+from ferrule.sandbox.git import git, git_folder_of
 from ferrule.sandbox.rebuildable import is_rebuildable
 
 Allowed: TypeAlias = bool | str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -56,7 +56,9 @@ class Secrets:
     def withholds(self, real: str, name: str = "") -> bool:
         """`name` is that of a link through which the file was reached."""
         kinds = {_kind(each) for each in (os.path.basename(real), name)} - {None}
-        if not kinds or self.allows_all or any(PurePath(real).is_relative_to(path) for path in self.allowed):
+        if not (kinds or is_git_config(real)) or self.allows_all:
+            return False
+        if any(PurePath(real).is_relative_to(path) for path in self.allowed):
             return False
         stamp = _stamp(real)
         return stamp is not None and stamp not in _own and _is_withheld(stamp, "always" in kinds)
@@ -70,11 +72,31 @@ class Secrets:
             if folder != root and is_rebuildable(folder, [*folders, *files]):
                 folders.clear()
                 continue
-            folders[:] = [name for name in folders if name != ".git"]
+            if ".git" in folders:
+                folders.remove(".git")
+                yield from filter(self.withholds, _git_configs(os.path.join(folder, ".git")))
             yield from filter(_is_locked, (os.path.join(folder, name) for name in folders))
             for name in filter(_kind, files):
                 if self.withholds(real := os.path.realpath(os.path.join(folder, name)), name):
                     yield real
+
+
+def is_git_config(path: str) -> bool:
+    return os.path.basename(path) == "config" and git_folder_of(path) is not None
+
+
+def without_logins(config: bytes) -> bytes:
+    """A remote's URL often holds a token, and CI systems keep theirs in a header."""
+    return os.fsencode(re.sub(r"(?im)^(\s*extraheader\s*=).*", r"\1", hide_secrets(os.fsdecode(config))))
+
+
+def _git_configs(git_folder: str) -> Iterator[str]:
+    """A repository's, and its submodules', whose names may have slashes."""
+    for folder, folders, files in os.walk(git_folder):
+        if "HEAD" in files:
+            folders[:] = {"modules"}.intersection(folders)
+        if "config" in files:
+            yield os.path.realpath(os.path.join(folder, "config"))
 
 
 def _is_locked(folder: str) -> bool:
@@ -120,6 +142,8 @@ def _is_withheld(stamp: _Stamp, by_name: bool) -> bool:
             data = file.read(_MAX_BYTES)
     except OSError:
         return True
+    if is_git_config(stamp[0]):
+        return without_logins(data) != data
     if not by_name:
         text = data.replace(b"\0", b"").decode(errors="replace")
         settings = _SETTING.findall(text) if not stamp[0].endswith(".json") else ()

@@ -1,7 +1,6 @@
 """Where commands run and what they may reach: the settings that the shell and Python tools share."""
 
 import os
-import re
 import shutil
 import site
 import sys
@@ -14,7 +13,6 @@ from typing import Any, TypeAlias, TypedDict, Unpack, cast
 from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.runtime.hosts import Site, read_site
 from ferrule.runtime.process import Launch, Process, under_keeper
-from ferrule.runtime.secrets import hide_secrets
 from ferrule.sandbox import bubblewrap, seatbelt
 from ferrule.sandbox.environment import child_environment
 from ferrule.sandbox.layout import OPT_OUT, Layout, View, real, system_paths
@@ -22,7 +20,7 @@ from ferrule.sandbox.pythons import environment_for, python_paths
 from ferrule.sandbox.rebuildable import is_rebuildable
 from ferrule.sandbox.repository import GitSettings, repository_around
 from ferrule.sandbox.run_later import hooks_folder
-from ferrule.sandbox.secret_files import Allowed, Secrets, version_in_git
+from ferrule.sandbox.secret_files import Allowed, Secrets, is_git_config, version_in_git, without_logins
 from ferrule.sandbox.shared import Shared, end_shared, shared_by
 from ferrule.sandbox.toolchains import cargo_cache, toolchains
 from ferrule.tools.toolkit import ToolkitOptions
@@ -197,6 +195,8 @@ class Workspace:
         launch.cleanup.callback(shutil.rmtree, own, ignore_errors=True)
         (settings := own / "settings").mkdir()
         withheld = [] if reveal else self.withheld()
+        configs = [path for path in withheld if is_git_config(str(path))]
+        withheld = [path for path in withheld if path not in configs]
         self._git.write(
             settings, settings if sys.platform == "darwin" else Path(bubblewrap.SETTINGS), withheld
         )
@@ -205,7 +205,9 @@ class Workspace:
         around = repository_around(self.path, self._home)
         if not reveal:
             for folder in (self.path, *(path for path, access in around.items() if access == "read")):
-                contents |= _configs_without_logins(folder)
+                configs.append(folder / ("config" if os.path.isfile(folder / "HEAD") else ".git/config"))
+            for config in configs:
+                contents |= _config_without_logins(config)
         stand_ins = {path: own / str(number) for number, path in enumerate(contents)}
         for path, stand_in in stand_ins.items():
             stand_in.write_bytes(contents[path])
@@ -229,14 +231,12 @@ class Workspace:
         return env | {"PATH": os.pathsep.join(folders)}
 
 
-def _configs_without_logins(folder: Path) -> dict[Path, bytes]:
-    """A remote's URL often holds a token. Seatbelt cannot show a stand-in, and git needs the file."""
-    config = folder / "config" if os.path.isfile(folder / "HEAD") else folder / ".git" / "config"
+def _config_without_logins(config: Path) -> dict[Path, bytes]:
+    """Seatbelt cannot show a stand-in, and git needs the file."""
     if sys.platform == "darwin" or real(config) != config or not os.path.isfile(config):
         return {}
-    text = os.fsdecode(config.read_bytes())
-    hidden = re.sub(r"(?im)^(\s*extraheader\s*=).*", r"\1", hide_secrets(text))
-    return {config: os.fsencode(hidden)} if hidden != text else {}
+    hidden = without_logins(content := config.read_bytes())
+    return {config: hidden} if hidden != content else {}
 
 
 def describe_sandbox(options: SandboxOptions) -> str:
