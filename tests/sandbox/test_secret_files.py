@@ -43,6 +43,16 @@ def test_no_tool_shows_a_secret_file():
     assert all(Path(name).read_text() == text for name, text in files.items())
 
 
+def test_backups_of_secret_files_are_withheld_too():
+    names = [".env~", "#.env#", ".env copy", "prod.env.bak", "secrets.yaml.orig", "credentials (1).json"]
+    for name in (*names, "id_rsa.old", "secrets.old.toml", ".flaskenv"):
+        write(name, f"DB_PASSWORD={VALUE}\n")
+    write(".env.example~", "DB_PASSWORD=plum\n")
+    write("notes.txt.bak", "plum\n")
+    for found in Chat().turn(bash("grep -r plum ."), call("grep", pattern="plum")):
+        assert VALUE not in found and found.count("plum") == 2
+
+
 def test_examples_public_keys_and_tracked_files_are_not_withheld():
     names = [
         ".env.example",

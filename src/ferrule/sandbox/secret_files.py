@@ -26,12 +26,17 @@ _ALWAYS = (
 )
 # These are as often certificates, public keys or plain settings.
 _BY_CONTENT = (
-    r".*\.(pem|key|p8|asc|tfvars)|.*(key|rsa|ed25519|ecdsa)|id_\w*|\.(envrc|npmrc|pypirc|yarnrc\.yml|my\.cnf|s3cfg)"
+    r".*\.(pem|key|p8|asc|tfvars)|.*(key|rsa|ed25519|ecdsa)|id_\w*"
+    r"|\.(envrc|flaskenv|npmrc|pypirc|yarnrc\.yml|my\.cnf|s3cfg)"
     r"|.*(service.?account|adminsdk|key|token|cred|auth|mcp).*\.json|pip\.conf"
 )
 _SUSPECT = re.compile(f"(?P<always>{_ALWAYS})|{_BY_CONTENT}", re.IGNORECASE)
 _TEMPLATE = re.compile(
     r"(?i)(^|[._-])(example|sample|template|tmpl|dist|defaults?|schema)s?([._-]|$)|\.(py|[jt]s|md)$"
+)
+# What editors, file managers and people add to the name of a copy.
+_COPY = re.compile(
+    r"(?i)(~|#|\.~\d+~|\.(bak|backup|old|orig|save|sw[op])\d*| (- )?copy( \d+)?| \(\d+\))(?=(\.\w+)?$)|^#"
 )
 _SETTING = re.compile(r"""([\w.-]{1,100})["']?\s*[=:]\s*["']?([^\s"'$][^\s"']*)""")
 _MAX_BYTES = 256 * 1024
@@ -122,8 +127,9 @@ def version_in_git(path: str) -> bytes | None:
 
 @lru_cache(maxsize=1 << 17)
 def _kind(name: str) -> str | None:
-    found = _SUSPECT.fullmatch(name)
-    return None if not found or _TEMPLATE.search(name) else "always" if found["always"] else "by content"
+    original = _COPY.sub("", name)
+    found = _SUSPECT.fullmatch(original) or _SUSPECT.fullmatch(name)
+    return None if not found or _TEMPLATE.search(original) else "always" if found["always"] else "by content"
 
 
 def _stamp(path: str) -> _Stamp | None:
