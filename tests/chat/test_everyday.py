@@ -84,6 +84,13 @@ def test_diff_plan_and_undoing_the_rest(provider):
     assert sh("cat a b") == "old\nmine\n"
 
 
+def test_undo_says_that_a_repository_was_removed_only_if_it_is_gone(provider):
+    sh("git init -q; echo one > a")
+    provider.script += [call("bash", command="git add a; git init -q new"), "Done."]
+    shown = ferrule("chat", lines="Go\n/undo\n").stderr
+    assert "Restored .git/\nRemoved new/.git/\n" in shown and "Removed .git" not in shown
+
+
 def test_continue_takes_up_the_last_chat_as_it_was(provider):
     Path("AGENTS.md").write_text("Speak French.")
     provider.script += ["One.", "Run.", "Two."]

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from ferrule.journal.records import Pending
 from ferrule.messages import ToolMessage
+from ferrule.sandbox.git import git_folder_of
 from ferrule.sessions import Rewind
 from ferrule.text.safe import one_line, printable
 
@@ -100,9 +101,10 @@ def leaves_sandbox(pending: Pending) -> bool:
 
 def rewind_lines(rewind: Rewind) -> Iterator[Line]:
     yield f"Rewound to record {rewind.to}." if rewind.to else "Rewound to the start.", ""
-    removed = set(rewind.removed)
+    # Objects that leave a repository which stays are part of restoring it.
+    removed = {path for path in rewind.removed if not os.path.isdir(git_folder_of(path) or "")}
     yield from _listing("Restored {}", [path for path in rewind.restored if path not in removed], "green")
-    yield from _listing("Removed {}", rewind.removed, "green")
+    yield from _listing("Removed {}", sorted(removed), "green")
     yield from _listing("Kept {}, which may hold your own work", rewind.kept, "yellow")
     yield from _listing("Left out of undo: {}", rewind.left_out, "yellow")
     if rewind.set_aside:
