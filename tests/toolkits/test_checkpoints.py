@@ -187,6 +187,14 @@ def test_dependencies_that_were_renamed_go_back(commands):
     assert tree() == before
 
 
+def test_dependencies_that_were_renamed_and_installed_anew_are_kept():
+    sh("mkdir -p node_modules/x; echo patched > node_modules/x/f")
+    chat = Chat()
+    chat.turn(bash("mv node_modules old; mkdir node_modules"))
+    assert chat.undo().kept == [os.path.abspath("old")]
+    assert Path("old/x/f").read_text() == "patched\n"
+
+
 def test_a_new_folder_is_not_taken_for_deleted_dependencies():
     sh("mkdir node_modules; touch node_modules/f")
     chat = Chat()

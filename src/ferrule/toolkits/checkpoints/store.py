@@ -251,10 +251,13 @@ class Store:
     def left_out(self) -> list[str]:
         return [path for path, entry in self._index().entries.items() if entry.content == REBUILDABLE]
 
-    def former_inode(self, path: str, seen: float) -> int:
-        """That of the rebuildable folder which the scan at `seen` missed. It may only have been renamed."""
-        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (_missed(path, seen),)).fetchone()
-        return int(row[0]) if row else 0
+    def departures(self, since: float) -> Iterator[tuple[int, str, float]]:
+        """Each rebuildable folder that has left its path, oldest first: its inode, that path and when."""
+        rows = self._db.execute("SELECT name, value FROM facts WHERE value >= ? ORDER BY value", (since,))
+        for name, last_seen in rows.fetchall():
+            if name.startswith(b"left "):
+                _, inode, path = os.fsdecode(name).split(" ", 2)
+                yield int(inode), os.path.join(self.root, path), last_seen
 
     def last_use(self, path: str) -> float:
         """When a scan last found that someone else had changed this `.git`, or this `.git/index`."""
@@ -305,11 +308,10 @@ class Store:
         if index.scanned and not after_restore:
             changes = (_change(path, entries.get(path), fresh[path], index.scanned, now) for path in fresh)
             self._charge([change for change in changes if change], now)
-            missed = [
-                path for path, entry in fresh.items() if not entry and entries[path].content == REBUILDABLE
-            ]
-            inodes = [(_missed(path, now), str(entries[path].status[4])) for path in missed]
-            self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", inodes)
+            for path, new in fresh.items():
+                old = entries.get(path)
+                if old and old.content == REBUILDABLE and not (new and new.status[4] == old.status[4]):
+                    self._note(f"left {old.status[4]} {path}", index.scanned)
         replaced = {entries.pop(path).content for path in fresh if path in entries}
         entries.update({path: entry for path, entry in fresh.items() if entry})
         gone = [(os.fsencode(path),) for path, entry in fresh.items() if not entry]
@@ -376,10 +378,6 @@ class Store:
             if again.hexdigest() != content:
                 self._db.execute("DELETE FROM copies WHERE content = ?", (content,))
         return content if again.hexdigest() == content else None
-
-
-def _missed(path: str, seen: float) -> bytes:
-    return os.fsencode(f"missed {seen!r} {path}")
 
 
 def _open(path: str, status: Status) -> IO[bytes]:

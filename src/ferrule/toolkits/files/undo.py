@@ -225,19 +225,26 @@ class _Restore:
 
     def _plan_moves(self) -> None:
         """There is no copy of a dependency folder, so one that was renamed must go back, and not be removed."""
+        writes = (write for each in self._history.writes.values() for write in each if write.since)
+        start = min((write.since for write in writes), default=time.time())
+        departures = [each for store in self._stores for each in store.departures(start)]
         created = {
             os.lstat(path).st_ino: path
-            for path, step in (self._steps.items() if self._undone.left_out else ())
+            for path, step in (self._steps.items() if departures else ())
             if _is_folder(step.found) and not step.wanted
         }
-        for home in list(self._undone.left_out):
-            write, store = self._history.writes[home][0], self._store_of(home)
-            path = store and created.get(store.former_inode(os.path.relpath(home, store.root), write.at))
+        for inode, home, last_seen in departures:
+            path = created.get(inode)
             # A new folder can get a deleted one's inode, but then nothing in it is older than the command.
-            if not path or not any(os.lstat(inner).st_ctime < write.since for inner in _inside(path)):
+            if not path or not any(os.lstat(inner).st_ctime < last_seen for inner in _inside(path)):
                 continue
+            del created[inode]
             self._steps = {name: step for name, step in self._steps.items() if not is_within(name, path)}
-            if os.path.lexists(home) or self._obstacle(os.path.dirname(home)):
+            if (
+                home not in self._undone.left_out
+                or os.path.lexists(home)
+                or self._obstacle(os.path.dirname(home))
+            ):
                 self._undone.kept.append(path)
             else:
                 self._moves[path] = home
