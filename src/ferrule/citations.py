@@ -7,32 +7,13 @@ from contextlib import suppress
 
 import msgspec
 
-from ferrule.messages import AnyMessage, ToolMessage
+from ferrule.messages import AnyMessage, Citation, ToolMessage
 
 SEARCH_TOOL = "search_knowledge"
 """Only the results of a tool whose name ends like this hold passages."""
 
 # Not \b, because Chinese or Korean text may touch the id.
 _ID = re.compile(r"(?<![0-9a-z])s[0-9a-f]{6}(?![0-9a-z])")
-
-
-class Citation(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A passage of a document."""
-
-    id: str
-    path: str
-    page: int | None
-    """Counted from 1: a PDF's page, a slide or a sheet. None in a file that has no pages."""
-    text: str
-    section: str = ""
-    """The headings above it, as in "Travel > Hotels"."""
-
-    @property
-    def source(self) -> str:
-        """As in "docs/travel.pdf, page 3"."""
-        suffix = self.path.rpartition(".")[2].lower()
-        unit = "slide" if suffix.startswith("pp") else "sheet" if suffix.startswith(("xl", "ods")) else "page"
-        return self.path if self.page is None else f"{self.path}, {unit} {self.page}"
 
 
 def passage(path: str, page: int | None, text: str, section: str = "") -> Citation:
@@ -54,10 +35,13 @@ def cited(answer: str, messages: Sequence[AnyMessage]) -> list[Citation]:
 
 
 def retrieved(messages: Sequence[AnyMessage]) -> dict[str, Citation]:
-    """What the searches in `messages` returned, by id."""
+    """What the searches in `messages` returned, and what nested runs passed on, by id."""
     found: dict[str, Citation] = {}
     for message in messages:
-        if isinstance(message, ToolMessage) and message.name.endswith(SEARCH_TOOL) and not message.is_error:
+        if not isinstance(message, ToolMessage) or message.is_error:
+            continue
+        found.update((one.id, one) for one in message.citations)
+        if message.name.endswith(SEARCH_TOOL):
             for line in message.content.split("\n"):
                 with suppress(msgspec.DecodeError):  # A note to the model, or a line that was clipped.
                     one = msgspec.json.decode(line, type=Citation)

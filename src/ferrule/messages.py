@@ -16,6 +16,7 @@ from ferrule.usage import NO_USAGE, Usage
 __all__ = [
     "AIMessage",
     "AnyMessage",
+    "Citation",
     "HumanMessage",
     "Media",
     "ProviderCall",
@@ -129,6 +130,25 @@ class Source(Struct, frozen=True, omit_defaults=True):
 
 
 # gc=False: these hold no cycles, and tracking them slows the opening of a long session.
+class Citation(Struct, frozen=True, omit_defaults=True):
+    """A passage of a document."""
+
+    id: str
+    path: str
+    page: int | None
+    """Counted from 1: a PDF's page, a slide or a sheet. None in a file that has no pages."""
+    text: str
+    section: str = ""
+    """The headings above it, as in "Travel > Hotels"."""
+
+    @property
+    def source(self) -> str:
+        """As in "docs/travel.pdf, page 3"."""
+        suffix = self.path.rpartition(".")[2].lower()
+        unit = "slide" if suffix.startswith("pp") else "sheet" if suffix.startswith(("xl", "ods")) else "page"
+        return self.path if self.page is None else f"{self.path}, {unit} {self.page}"
+
+
 class _Message(
     Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, kw_only=True, tag_field="role", gc=False
 ):
@@ -183,6 +203,8 @@ class ToolMessage(_Message, frozen=True, tag="tool"):
     name: str = ""
     is_error: bool = False
     media: tuple[Media, ...] = ()
+    citations: tuple[Citation, ...] = ()
+    """The passages whose ids are in `content`, of those that runs inside the call found. No model is sent them."""
 
 
 AnyMessage: TypeAlias = SystemMessage | HumanMessage | AIMessage | ToolMessage

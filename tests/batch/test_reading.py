@@ -324,3 +324,11 @@ def test_a_guessed_encoding_is_shown_with_the_words_that_depend_on_it(run):
     assert notes == []
     run(CLEAN.encode("cp949"), on_note=notes.append)
     assert "a guess: 배송이, 빠르고, 좋아요, 별로예요. If those words look wrong" in notes[0]
+
+
+def test_a_named_encoding_is_used_in_place_of_a_guess(run):
+    notes, data = [], "id,review\n1,très\n".encode("cp1252")
+    assert [row.input["review"] for row in run(data, encoding="cp1252", on_note=notes.append)] == ["très"]
+    assert notes == []
+    with pytest.raises(ConfigError, match="'ansi1' is not a known encoding"):
+        run(data, encoding="ansi1")

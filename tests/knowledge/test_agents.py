@@ -12,7 +12,7 @@ from ferrule import Agent
 from ferrule.agentfile import load_agent
 from ferrule.cli import main
 from ferrule.testing import ScriptedModel, call
-from ferrule.toolkits import KnowledgeTools
+from ferrule.toolkits import CodeMode, KnowledgeTools
 from ferrule.workflow import Workflow
 from tests.support import provider as wire
 from tests.support.documents import SCAN, pdf
@@ -151,3 +151,26 @@ def test_a_workflow_searches_in_a_node_or_gives_an_agent_the_tool(write):
     assert request.messages[-1].content.endswith("From docs/pay.pdf, page 2:\nThe salary is paid monthly.")
     assert [tool.name for tool in request.tools] == ["search_knowledge"]
     assert result["found"]["passages"][0]["page"] == 2
+
+
+@pytest.mark.parametrize("through", ["delegate", "script"])
+def test_a_passage_that_a_nested_run_found_is_cited_also_from_the_stored_session(write, tmp_path, through):
+    write({"pay.txt": "The salary is paid monthly."})
+    knowledge = KnowledgeTools("docs", embedder=Topics())
+
+    def cite(request):
+        return cite_first(request.messages[-1].content)
+
+    if through == "delegate":
+        inner = ScriptedModel([call("search_knowledge", question="salary"), cite])
+        tools = Agent(inner, name="clerk", tools=knowledge).as_tool(description="Looks things up.")
+        first = call("clerk", task="When?")
+    else:
+        tools, first = CodeMode(knowledge), call("run_code", code="await search_knowledge(question='salary')")
+    store = str(tmp_path / "runs.db")
+    result = Agent(ScriptedModel([first, cite]), tools=tools, store=store).run("When?", session="s")
+    assert [(one.path, one.text) for one in result.citations] == [
+        ("docs/pay.txt", "The salary is paid monthly.")
+    ]
+    later = Agent(ScriptedModel([result.content]), tools=tools, store=store).run("Again?", session="s")
+    assert later.citations == result.citations

@@ -21,11 +21,12 @@ from ferrule.agent.approvals import KEY_IN_ARGUMENTS, approval_lapsed, ask, hold
 from ferrule.agent.output import as_json
 from ferrule.agent.paging import paging_hint
 from ferrule.agent.run import AgentRun, missing_tool
+from ferrule.citations import cited
 from ferrule.errors import ToolError, suggest
 from ferrule.events import Notice
 from ferrule.hooks import wrap
 from ferrule.journal.records import CallFinished, CallStarted, Reason
-from ferrule.journal.state import OpenCall
+from ferrule.journal.state import OpenCall, State
 from ferrule.journal.step import Action, Phase
 from ferrule.messages import ToolCall
 from ferrule.run.attempt import Attempt, Paused
@@ -216,6 +217,9 @@ def _finished(
         notes += f"{CHANGED_ARGUMENTS} {clip(msgspec.json.encode(open.args).decode(), 2000)}]"
     if notes:
         message = replace(message, content=message.content + notes)
+    if attempt and attempt.completed:
+        inner = [one for fold in attempt.completed if isinstance(fold, State) for one in fold.messages]
+        message = replace(message, citations=tuple(cited(result.full or result.content, inner)))
     usage, excused = (attempt.usage, attempt.excused) if attempt else (open.usage, 0)
     record = CallFinished(message, round(time.monotonic() - began, 4), result.full, usage, excused, handoff)
     return run.finished_record(record, result)

@@ -10,11 +10,11 @@ from msgspec import UNSET
 from typing_extensions import TypeVar
 
 from ferrule.agent.output import OutputSchema
-from ferrule.citations import Citation, cited
+from ferrule.citations import cited
 from ferrule.errors import OutputError
 from ferrule.journal.records import Pending
 from ferrule.journal.state import State
-from ferrule.messages import AIMessage, AnyMessage, ToolCall
+from ferrule.messages import AIMessage, AnyMessage, Citation, ToolCall
 from ferrule.usage import Usage
 
 Output = TypeVar("Output", covariant=True, default=Any)

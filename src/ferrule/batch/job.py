@@ -102,7 +102,14 @@ def as_rows(rows: Rows, wanted: Collection[str], options: BatchOptions, output: 
             from ferrule.documents.tables.folders import folder_rows
 
             return folder_rows(path, output, note)
-        return Table(path, wanted, options.get("sheet"), note, odd_rows=options.get("odd_rows"))
+        return Table(
+            path,
+            wanted,
+            options.get("sheet"),
+            note,
+            options.get("encoding"),
+            odd_rows=options.get("odd_rows"),
+        )
     if hasattr(rows, "iterrows"):
         raise ConfigError("Give a data frame's rows as dicts: frame.to_dict('records').")
     if isinstance(rows, Mapping) or not isinstance(rows, Iterable):

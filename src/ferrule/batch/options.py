@@ -81,6 +81,7 @@ class BatchOptions(TypedDict, total=False):
     retry_failed: bool
     redo_changed: bool
     sheet: str | None
+    encoding: str | None
     odd_rows: Literal["skip", "keep"] | None
     """What to do with a row of totals or of units. Left out, such a row is refused."""
     expected: str | None

@@ -69,7 +69,7 @@ def agent_node(name: str, agent: Agent, schema: StateSchema) -> Node:
         update = _added(schema, state, "messages", _without_withheld(new))
         if result.output is not None and (OUTPUT_KEY in schema.keys or schema.any_keys):
             update[OUTPUT_KEY] = result.output
-        ended = attempt.children.last
+        ended = attempt.completed[-1]
         history = [*given, *new]
         summary = _summary(history, ended.cut) if isinstance(ended, State) and ended.cut else None
         updates = [schema.read_update(update, f"The update from agent {name!r}")]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ferrule.citations import Citation, passage
+from ferrule.citations import passage
 from ferrule.errors import ModelError
 from ferrule.events import Emit
 from ferrule.knowledge import searching, vectors
@@ -21,6 +21,7 @@ from ferrule.knowledge.embedders import Embedder, Floats
 from ferrule.knowledge.progress import Progress
 from ferrule.knowledge.searching import Hit, Meaning, Part
 from ferrule.knowledge.sources import Source, Sources, scan, stamp_of
+from ferrule.messages import Citation
 from ferrule.runtime.threads import in_thread
 
 # A folder of more files than this is checked at most so often. The files of the hits are always checked.

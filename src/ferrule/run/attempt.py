@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
@@ -26,6 +26,7 @@ from ferrule.text.values import to_text
 from ferrule.usage import Usage
 
 if TYPE_CHECKING:
+    from ferrule.journal.fold import Fold
     from ferrule.journal.step import Step
     from ferrule.messages import AIMessage
     from ferrule.protocols import Model, Request
@@ -122,6 +123,11 @@ class Attempt:
         return Usage.sum(parts) if parts else None
 
     @property
+    def completed(self) -> Sequence[Fold[Any]]:
+        """Its nested runs, in the order in which they ended."""
+        return self._children.completed if self._children else ()
+
+    @property
     def excused(self) -> int:
         return len(self._children.excused) if self._children else 0
 
@@ -188,7 +194,7 @@ class Attempt:
                 self.questions += self.children.questions(child, place)
                 raise Paused
             self.run.take_data(child)
-            self.children.last = child.fold
+            self.children.completed.append(child.fold)
 
     def interrupt(self, value: Any) -> Any:
         step, values = self.step, self.run.values

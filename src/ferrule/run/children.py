@@ -57,8 +57,7 @@ class Children:
         """Used before a limit was hit, and so outside the fresh budget that came after it."""
         self.unreported: list[Usage] = []
         """What no later try will report: the step's own requests, and children that will not be started again."""
-        self.last: Fold[Any] | None = None
-        """Of the last that completed."""
+        self.completed: list[Fold[Any]] = []
 
     async def place(self, spec: RunSpec, once_call: int | None, *, has_siblings: bool) -> tuple[str, str]:
         """The child's place and its run's id. With `has_siblings`, other tasks of the step may start more."""

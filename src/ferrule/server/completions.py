@@ -204,7 +204,7 @@ def _finish(run: Summary) -> str:
 
 
 def _state(run: Summary) -> dict[str, Any]:
-    return {"session": run.session, "status": run.status, "pending": run.pending}
+    return {"session": run.session, "status": run.status, "pending": run.pending, "citations": run.citations}
 
 
 def _usage(run: Summary) -> dict[str, Any]:

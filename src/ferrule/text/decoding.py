@@ -1,5 +1,6 @@
 """Users' bytes as text, by chardet."""
 
+import codecs
 import re
 
 SAMPLE_BYTES = 1 << 20
@@ -33,6 +34,16 @@ def encoding_of(data: bytes) -> str | None:
 def decode_text(data: bytes, encoding: str | None = None) -> str:
     """Line ends stay, and a byte that fits no character becomes U+FFFD."""
     return data.decode(encoding or encoding_of(data) or "utf-8", "replace")
+
+
+def known_codec(name: str, error: type[Exception]) -> str:
+    try:
+        # Python also has codecs that are no character sets, such as idna and unicode_escape.
+        if "\\a.\n".encode(name, "replace").replace(b"\0", b"").endswith(b"\\a.\n"):
+            return codecs.lookup(name).name
+    except (LookupError, ValueError):
+        pass
+    raise error(f"{name!r} is not a known encoding. Use a name such as utf-8, cp1252 or gb18030.")
 
 
 def is_unicode(encoding: str) -> bool:

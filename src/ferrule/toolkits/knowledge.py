@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ferrule.citations import Citation, to_line
+from ferrule.citations import to_line
 from ferrule.errors import ConfigError, ToolError, needs_extra
 from ferrule.events import Emit, Event, Notice
+from ferrule.messages import Citation
 from ferrule.run.runnable import check_user
 from ferrule.runtime.blocking import run_blocking
 from ferrule.text.safe import one_line, printable, storable

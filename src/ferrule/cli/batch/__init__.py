@@ -52,6 +52,7 @@ class _Batch(WithSubcommands):
     "-o", "--out", metavar="FILE", required=True, help="JSON Lines, unless it ends in .xlsx, .csv or .tsv."
 )
 @click.option("--sheet", metavar="NAME", help="The sheet of an xlsx file.")
+@click.option("--encoding", metavar="NAME", help="Of a text file, such as cp1252. [default: detected]")
 @click.option("--odd-rows", type=click.Choice(["skip", "keep"]), help="For rows of totals or of units.")
 @click.option("--history-column", metavar="NAME", help="The column with each row's earlier turns, as JSON.")
 @click.option("--user-column", metavar="NAME", help="The column with each row's user.")

@@ -13,7 +13,7 @@ from ferrule.documents.tables.columns import fold
 from ferrule.documents.tables.doubts import Totals, continues_row, is_units, swallowed_rows
 from ferrule.documents.tables.json_rows import ObjectArray, object_lines
 from ferrule.errors import ConfigError, suggest
-from ferrule.text.decoding import SAMPLE_BYTES, encoding_of, is_unicode
+from ferrule.text.decoding import SAMPLE_BYTES, encoding_of, is_unicode, known_codec
 from ferrule.text.safe import one_line
 
 MAX_LINE_CHARS = 10_000_000
@@ -47,7 +47,8 @@ class Table:
         hidden_rows: bool = False,
     ) -> None:
         self._odd_rows, self._hidden_rows = odd_rows, hidden_rows
-        self._path, self._sheet, self._note, self._encoding = path, sheet, note, encoding
+        self._path, self._sheet, self._note = path, sheet, note
+        self._encoding = encoding and known_codec(encoding, ConfigError)
         self._wanted = {fold(name) for name in wanted}
 
     def __iter__(self) -> Iterator[Row]:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, Response
 
-from ferrule.citations import Citation, cited
+from ferrule.citations import cited
 from ferrule.journal.graph_records import GraphStarted
 from ferrule.journal.records import AnyRecord, CallFinished, Checkpointed, FileChanged, ModelReplied
 from ferrule.journal.store import CHILD_MARK, child_session, latest_start, status_of
+from ferrule.messages import Citation
 from ferrule.runtime.threads import in_thread
 from ferrule.server.caller import Calling, json_response
 from ferrule.server.routes import Count

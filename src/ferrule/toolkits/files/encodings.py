@@ -1,10 +1,9 @@
 """How a file's text lies in its bytes, which an edit must know in order to keep every other byte."""
 
-import codecs
 from typing import IO, NamedTuple
 
 from ferrule.errors import ToolError
-from ferrule.text.decoding import SAMPLE_BYTES, encoding_of, is_unicode
+from ferrule.text.decoding import SAMPLE_BYTES, encoding_of, is_unicode, known_codec
 
 
 class Encoding(NamedTuple):
@@ -25,7 +24,7 @@ def file_encoding(file: IO[bytes], given: str | None = None) -> Encoding | None:
     """None means that the file is binary."""
     file.seek(0)
     head = file.read(SAMPLE_BYTES)
-    name = known_codec(given) if given else encoding_of(head)
+    name = known_codec(given, ToolError) if given else encoding_of(head)
     if name is None or not is_unicode(name):
         return Encoding(name) if name else None
     codec = name.removesuffix("-sig")
@@ -34,16 +33,6 @@ def file_encoding(file: IO[bytes], given: str | None = None) -> Encoding | None:
     bom = "\ufeff".encode(codec)
     # A new file gets a mark if its encoding's name asks for one.
     return Encoding(codec, bom if head.startswith(bom) or (not head and codec != name) else b"")
-
-
-def known_codec(name: str) -> str:
-    try:
-        # Python also has codecs that are no character sets, such as idna and unicode_escape.
-        if "\\a.\n".encode(name, "replace").replace(b"\0", b"").endswith(b"\\a.\n"):
-            return codecs.lookup(name).name
-    except (LookupError, ValueError):
-        pass
-    raise ToolError(f"{name!r} is not a known encoding. Use a name such as utf-8, cp1252 or gb18030.")
 
 
 def text_encoding(file: IO[bytes], name: str, given: str | None = None) -> Encoding:

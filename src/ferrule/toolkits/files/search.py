@@ -15,7 +15,7 @@ from ferrule.runtime.process import Peer
 from ferrule.runtime.protected import is_protected_file
 from ferrule.runtime.threads import in_thread
 from ferrule.sandbox.secret_files import own_files
-from ferrule.toolkits.files.encodings import known_codec
+from ferrule.text.decoding import known_codec
 from ferrule.toolkits.files.paths import Scope, explained
 from ferrule.toolkits.files.reading import PAGE_CHARS
 from ferrule.tools.result import ToolResult
@@ -38,7 +38,7 @@ async def search(scope: Scope, path: str, offset: int, seconds: float, **request
     with explained("search", path):
         starts = await in_thread(_starts, scope, path)
     if request.get("encoding"):
-        known_codec(request["encoding"])
+        known_codec(request["encoding"], ToolError)
     request |= {"starts": starts, "roots": scope.roots, "base": scope.base}
     request |= {"max_file_size": scope.max_file_size, "seconds": seconds}
     request |= {"allow_secrets": scope.secrets.allows_all or [*scope.secrets.allowed, *own_files()]}
