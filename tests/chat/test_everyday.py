@@ -168,11 +168,13 @@ def test_typing_steers_a_turn_and_commands_and_keys_work(provider):
         terminal.press("C-o")
         terminal.ready("  115\n")
         terminal.say("!echo $((6 * 7))", "\n42")
+        terminal.say("!echo db://me:plum@host/$((6 * 8))", "host/48")
         terminal.press("-l", "And @g")
         terminal.press("Tab")
         terminal.expect("And @go")
         terminal.say("", "Seen.")
     assert all(part in sent(provider, "user")[-1] for part in ("echo $((6 * 7))\n42", "The file go"))
+    assert "plum" not in sent(provider, "user")[-1]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="about bubblewrap")

@@ -187,6 +187,24 @@ def test_dependencies_that_were_renamed_go_back(commands):
     assert tree() == before
 
 
+def test_dependencies_that_git_tracks_are_covered():
+    sh(
+        "git init -q; mkdir -p node_modules/x; echo 1 > node_modules/x/f; git add -A; echo mine > node_modules/x/f"
+    )
+    before, chat = tree(), Chat()
+    chat.turn(bash("git checkout -q ."), bash("git rm -rq --cached ."), bash("rm -r node_modules"))
+    assert not os.path.exists("node_modules") and chat.undo().left_out == []
+    assert tree() == before
+
+
+def test_a_folder_of_work_stays_covered_when_it_is_marked_as_a_cache():
+    sh("mkdir src; echo mine > src/a")
+    before, chat = tree(), Chat()
+    chat.turn(bash("touch src/CACHEDIR.TAG"), bash("echo lost > src/a; touch src/b"))
+    chat.undo()
+    assert tree() == before
+
+
 def test_dependencies_that_were_renamed_and_installed_anew_are_kept():
     sh("mkdir -p node_modules/x; echo patched > node_modules/x/f")
     chat = Chat()

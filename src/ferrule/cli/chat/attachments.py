@@ -8,6 +8,7 @@ from ferrule.documents.viewing import attachment
 from ferrule.errors import ConfigError
 from ferrule.messages import Media
 from ferrule.runtime.protected import is_protected_file
+from ferrule.runtime.secrets import hide_secrets
 from ferrule.sandbox.result import report
 from ferrule.sandbox.secret_files import Secrets
 from ferrule.sandbox.workspace import Workspace
@@ -58,7 +59,7 @@ async def run_command(command: str) -> tuple[str, Part]:
     process = workspace.start([workspace.bash(), "--norc", "-c", "--", command, "bash"])
     await process.finish(COMMAND_SECONDS)
     output = report(process.take(), note=f"[exit code {process.exit_code}]" * bool(process.exit_code)).content
-    return output, _marked("command", f"The user ran: {command}\n{output.rstrip()}")
+    return output, _marked("command", hide_secrets(f"The user ran: {command}\n{output.rstrip()}"))
 
 
 def with_parts(message: str, parts: list[Part]) -> list[Part]:

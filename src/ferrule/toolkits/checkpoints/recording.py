@@ -205,7 +205,7 @@ class Watch:
 def _states(root: str) -> dict[str, State]:
     """For a session that nobody can rewind, nothing is copied."""
     with Unlocked() as unlocked:
-        result = scan(root, unlocked)
+        result = scan(root, unlocked, is_work=lambda folder: False)
     return {
         path: State(mode, unsaved(size, touched))
         if not stat.S_ISDIR(mode)

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from ferrule.runtime.paths import data_folder
 from ferrule.runtime.protected import protected_files
-from ferrule.sandbox.rebuildable import is_rebuildable
+from ferrule.sandbox.git import git
+from ferrule.sandbox.rebuildable import CACHES, is_rebuildable
 
 MAX_ENTRIES = 500_000
 
@@ -88,8 +89,18 @@ class Scan:
         return largest
 
 
-def scan(root: str, unlocked: Unlocked) -> Scan:
-    """Links are never followed. Ferrule's own data is left out: restoring a journal would undo the rewind."""
+def has_tracked_files(folder: str) -> bool:
+    """Other than those which only keep a folder in git."""
+    parent, name = os.path.split(folder)
+    paths = (git(parent, "--literal-pathspecs", "ls-files", "-z", "--", name) or b"").split(b"\0")[:-1]
+    return any(os.path.basename(path) not in (b".gitignore", b".gitkeep", b".keep") for path in paths)
+
+
+def scan(root: str, unlocked: Unlocked, is_work: Callable[[str], bool] = has_tracked_files) -> Scan:
+    """Links are never followed. Ferrule's own data is left out: restoring a journal would undo the rewind.
+
+    A folder that looks rebuildable is entered after all if `is_work` says so.
+    """
     result = Scan()
     found, start = result.found, len(os.path.join(root, ""))
     data = os.path.realpath(data_folder())
@@ -99,8 +110,10 @@ def scan(root: str, unlocked: Unlocked) -> Scan:
         folder = pending.pop()
         entries = [] if folder != root and is_rebuildable(folder) else _entries(folder, unlocked)
         if folder != root and is_rebuildable(folder, [entry.name for entry in entries]):
-            result.rebuildable.add(folder[start:])
-            continue
+            if os.path.basename(folder) in CACHES or not is_work(folder):
+                result.rebuildable.add(folder[start:])
+                continue
+            entries = _entries(folder, unlocked)
         for entry in entries:
             try:
                 status = entry.stat(follow_symlinks=False)

@@ -24,6 +24,7 @@ from ferrule.toolkits.checkpoints.scanning import (
     State,
     Status,
     Unlocked,
+    has_tracked_files,
     readable,
     scan,
     unsaved,
@@ -281,6 +282,14 @@ class Store:
             _indexes.pop(old, None)
         return index
 
+    def _is_work(self, folder: str) -> bool:
+        """The first answer stands. Otherwise a folder's files would seem to come or go with a mark or a `git add`."""
+        entries, path = self._index().entries, os.path.relpath(folder, self.root)
+        if (known := entries.get(path)) and known.content == REBUILDABLE:
+            return False
+        inside = (entry for name, entry in entries.items() if name.startswith(path + os.sep)) if known else ()
+        return any(entry.content != FOLDER for entry in inside) or has_tracked_files(folder)
+
     def update(self, budget: int, *, after_restore: bool = False) -> list[str]:
         """Scan, copy what is new, and charge the differences to the commands that are running.
 
@@ -290,7 +299,7 @@ class Store:
         entries = index.entries
         fresh: dict[str, _Entry | None] = {}
         with Unlocked() as unlocked:
-            result = scan(self.root, unlocked)
+            result = scan(self.root, unlocked, self._is_work)
             too_large = dict.fromkeys(result.beyond(budget))
             for path, status in result.found.items():
                 known = entries.get(path)

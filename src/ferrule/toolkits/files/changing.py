@@ -28,7 +28,7 @@ from ferrule.toolkits.files.disk import (
     spliced,
 )
 from ferrule.toolkits.files.paths import Scope, explained
-from ferrule.toolkits.files.plans import Plan
+from ferrule.toolkits.files.plans import FilePlan
 from ferrule.toolkits.files.seen import Seen, Version, version_of
 from ferrule.tools.context import RunContext
 
@@ -41,7 +41,7 @@ _RECORD_GAP = 4096
 
 @dataclass
 class _Prepared:
-    plan: Plan
+    plan: FilePlan
     version: Version
     stale: bool
     records: list[FileChanged]
@@ -54,7 +54,7 @@ class Change:
     scope: Scope
     action: Literal["write", "edit", "delete"]
     path: str
-    planner: Callable[[Scope, str, IO[bytes] | None], Plan]
+    planner: Callable[[Scope, str, IO[bytes] | None], FilePlan]
 
     async def preview(self) -> str:
         try:
@@ -160,7 +160,7 @@ def _changes_nothing(file: IO[bytes], splice: Splice) -> bool:
     return len(data) == end - start and read_span(file, start, end) == data
 
 
-def _records(path: str, name: str, file: IO[bytes] | None, plan: Plan, call_id: str) -> list[FileChanged]:
+def _records(path: str, name: str, file: IO[bytes] | None, plan: FilePlan, call_id: str) -> list[FileChanged]:
     old = file or io.BytesIO()
     splices = [Splice(0, size_of(old), b"")] if plan.splices is None else plan.splices
     spans: list[tuple[int, int, int, int]] = []  # Start and end in the old content, then in the new.

@@ -23,7 +23,7 @@ _LISTED_LINES = 20
 
 
 @dataclass
-class Plan:
+class FilePlan:
     splices: list[Splice] | None
     """None deletes the file."""
     summary: str
@@ -37,7 +37,7 @@ class Plan:
 
 def plan_write(
     scope: Scope, path: str, file: IO[bytes] | None, content: str, codec: str | None = None
-) -> Plan:
+) -> FilePlan:
     name, old = scope.show(path), file or io.BytesIO()
     size = size_of(old)
     scope.check_size(path, size)
@@ -62,7 +62,7 @@ def plan_write(
     rest = min(size, len(data)) - head
     tail = shared_length(read_span(old, size - rest, size)[::-1], data[len(data) - rest :][::-1])
     after = data[len(encoding.bom) : WINDOW_BYTES].decode(encoding.codec, "replace")
-    return Plan(
+    return FilePlan(
         [Splice(head, size - tail, data[head : len(data) - tail])],
         f"{'Created' if file is None else 'Overwrote'} {name} ({len(data):,} bytes).{encoding.remark}",
         lambda limit: diff_text(before, after, limit, partial=max(size, len(data)) > WINDOW_BYTES),
@@ -71,7 +71,7 @@ def plan_write(
 
 def plan_edit(
     scope: Scope, path: str, file: IO[bytes] | None, old: str, new: str, every: bool, codec: str | None = None
-) -> Plan:
+) -> FilePlan:
     name = scope.show(path)
     if not old:
         raise ToolError("old_str is empty. Give the text to replace, or use write_file for a whole file.")
@@ -113,7 +113,7 @@ def plan_edit(
     growth = sum(len(data) - (end - start) for start, end, data in splices)
     scope.check_size(path, size_of(file) + growth, "would be")
     count = f"{len(splices):,} occurrence{'s' * (len(splices) > 1)}"
-    return Plan(
+    return FilePlan(
         splices,
         f"Replaced {count} in {name}.{encoding.remark}",
         lambda limit: diff_splices(file, encoding, splices, lines[0], limit),
@@ -128,7 +128,7 @@ def plan_edits(
     file: IO[bytes] | None,
     edits: list[tuple[str, str, bool]],
     codec: str | None = None,
-) -> Plan:
+) -> FilePlan:
     """All or none. Each is matched against the file as it is now, so they must not overlap."""
     plans = []
     for number, (old, new, every) in enumerate(edits, 1):
@@ -146,7 +146,7 @@ def plan_edits(
         raise ToolError(f"No edit was made, because two of them overlap in {name}. Join those into one.")
     scope.check_size(path, size_of(file) + sum(len(s.data) - (s.end - s.start) for s in splices), "would be")
     encoding = text_encoding(file, name, codec)
-    return Plan(
+    return FilePlan(
         splices,
         f"Made {len(plans)} edits in {name}.{encoding.remark}",
         lambda limit: diff_splices(file, encoding, splices, min(plan.line for plan in plans), limit),
@@ -154,7 +154,7 @@ def plan_edits(
     )
 
 
-def plan_delete(scope: Scope, path: str, file: IO[bytes] | None) -> Plan:
+def plan_delete(scope: Scope, path: str, file: IO[bytes] | None) -> FilePlan:
     if file is None:
         raise FileNotFoundError(path)
     size = size_of(file)
@@ -166,7 +166,7 @@ def plan_delete(scope: Scope, path: str, file: IO[bytes] | None) -> Plan:
             return f"(binary file, {size:,} bytes)" if size else "(empty file)"
         return diff_text(_start_of(file, encoding), "", limit, partial=size > WINDOW_BYTES)
 
-    return Plan(None, f"Deleted {scope.show(path)}.", diff)
+    return FilePlan(None, f"Deleted {scope.show(path)}.", diff)
 
 
 def _start_of(file: IO[bytes], encoding: Encoding) -> str:

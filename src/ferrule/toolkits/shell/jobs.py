@@ -21,7 +21,7 @@ MAX_FINISHED = 128
 
 
 @dataclass
-class Job:
+class BackgroundJob:
     session: str | None
     command: str
     process: Process
@@ -32,16 +32,18 @@ class Job:
     """Random, so that an id from before a restart never names another job."""
 
 
-_jobs: dict[str, Job] = {}
+_jobs: dict[str, BackgroundJob] = {}
 _lock = threading.Lock()
 
 
 async def start_job(
     command: str, start: Callable[[], Process], context: RunContext, workspace: Workspace, watch: Watch
-) -> Job:
+) -> BackgroundJob:
     await watch.begin()
     try:
-        job = _add(context, lambda: Job(context.session, one_line(command, 60), start(), workspace, watch))
+        job = _add(
+            context, lambda: BackgroundJob(context.session, one_line(command, 60), start(), workspace, watch)
+        )
     except ToolError:
         await watch.end()
         raise
@@ -55,7 +57,7 @@ async def start_job(
     return job
 
 
-def _add(context: RunContext, start: Callable[[], Job]) -> Job:
+def _add(context: RunContext, start: Callable[[], BackgroundJob]) -> BackgroundJob:
     with _lock:
         running = [job for job in _jobs.values() if job.process.running]
         own = [job for job in running if job.session == context.session]
@@ -71,7 +73,7 @@ def _add(context: RunContext, start: Callable[[], Job]) -> Job:
     return job
 
 
-def _make_room(running: list[Job]) -> bool:
+def _make_room(running: list[BackgroundJob]) -> bool:
     """On a server, callers who have gone must not use up the jobs of those who come after them."""
     first_of = {job.session: job for job in reversed(running)}
     oldest = next((first_of[session] for session in expiring_sessions() if session in first_of), None)
@@ -80,7 +82,7 @@ def _make_room(running: list[Job]) -> bool:
     return oldest is not None
 
 
-def find_job(bash_id: str, session: str | None) -> Job:
+def find_job(bash_id: str, session: str | None) -> BackgroundJob:
     with _lock:
         own = {job.id: job for job in _jobs.values() if job.session == session}
     if bash_id not in own:
@@ -91,7 +93,7 @@ def find_job(bash_id: str, session: str | None) -> Job:
     return own[bash_id]
 
 
-def _listing(jobs: list[Job]) -> str:
+def _listing(jobs: list[BackgroundJob]) -> str:
     return f"Your jobs: {', '.join(f'{job.id} ({job.command})' for job in jobs) or 'none'}."
 
 

@@ -22,7 +22,7 @@ from ferrule.sandbox.workspace import (
 from ferrule.toolkits.commands import blocked_note, effects_under, supervised, undo_caution, watch_for
 from ferrule.toolkits.settings import require_switch
 from ferrule.toolkits.shell.filtering import check_pattern, matching_lines
-from ferrule.toolkits.shell.jobs import Job, find_job, start_job
+from ferrule.toolkits.shell.jobs import BackgroundJob, find_job, start_job
 from ferrule.tools.base import Arguments
 from ferrule.tools.context import RunContext
 from ferrule.tools.toolkit import Toolkit
@@ -202,7 +202,7 @@ async def _bash_kill(bash_id: str, *, context: RunContext) -> CommandResult:
     return report(job.process.take(), note=note, exit_code=exit_code, bash_id=job.id)
 
 
-async def _status(job: Job) -> tuple[str, int | None]:
+async def _status(job: BackgroundJob) -> tuple[str, int | None]:
     status, code = "running" if job.process.running else "killed", None
     if status != "running" and not job.killed:
         code = job.process.exit_code
