@@ -58,7 +58,13 @@ def pick() -> str:
     """Ask."""
     return "They said " + interrupt("Which colour?")
 
-agent = Agent(tools=[refund, wait, broken, pick], approval=False, instructions="Be exact.")
+@tool(timeout=0.05)
+async def slow() -> str:
+    """Take too long."""
+    import asyncio
+    await asyncio.sleep(600)
+
+agent = Agent(tools=[refund, wait, broken, pick, slow], approval=False, instructions="Be exact.")
 '''
 GRAPH = """
 import operator
@@ -74,6 +80,16 @@ builder.add_node("second", lambda state: {"seen": [interrupt("And then?")]})
 for edge in [(START, "first"), ("first", "second"), ("second", END)]:
     builder.add_edge(*edge)
 counting = builder.compile()
+
+class Latest(TypedDict):
+    seen: list
+
+builder = StateGraph(Latest)
+builder.add_node("first", lambda state: {"seen": ["one"]})
+builder.add_node("second", lambda state: {"seen": [interrupt({"charge": 12})]})
+for edge in [(START, "first"), ("first", "second"), ("second", END)]:
+    builder.add_edge(*edge)
+replacing = builder.compile()
 """
 
 
@@ -147,6 +163,20 @@ def test_each_call_says_what_became_of_it(shop, provider):
     expect(ui.expand("Instructions")).to_contain_text("Be exact.")
 
 
+def test_a_timed_out_call_has_a_duration_and_an_empty_reply_is_said(shop, provider):
+    ui = shop
+    provider.script = lambda body: call("slow") if len(body["messages"]) == 2 else ""
+    ui.say("Go.")
+    expect(ui.calls).to_contain_text(re.compile(r"Failed[\d.]+ m?s"))
+    ui.calls.locator("summary").click()
+    expect(ui.calls).to_contain_text("0.05 s")
+    expect(ui.chat).to_contain_text("gave only empty replies")
+    provider.script = ["Here now."]
+    ui.button("Resume").click()
+    expect(ui.chat).to_contain_text("Here now.")
+    expect(ui.chat).not_to_contain_text("empty replies")
+
+
 def test_views_follow_a_terminal_and_leave_another_folders_session_alone(ui, provider, terminal, folder):
     provider.script += [call("write_file", path="a.txt", content="a"), "Wrote it."]
     ui.say("Write a.")
@@ -195,11 +225,11 @@ def test_the_chat_follows_a_fork_which_is_marked_and_can_be_renamed_and_found(ui
     ui.button("Fork from here").first.click()
     expect(ui.listed.first).to_contain_text("Forked")
     forks = ui.timeline.get_by_role("navigation", name="Forks")
-    expect(forks.locator("li li .clipped")).to_have_text(["Waders", "Fork 2: A bird?"])
+    expect(forks.locator("li li .clipped")).to_have_text(["Waders", "Fork 2: Waders"])
     expect(forks.locator("li li li")).to_have_count(1)
-    for query, found in (("HERON", "A bird?"), ("wader", "Waders")):
+    for query, found in (("HERON", ["A bird?"]), ("wader", ["Fork 2: Waders", "Waders"])):
         ui.page.get_by_label("Search sessions").fill(query)
-        expect(ui.listed.locator(".name")).to_have_text([found])
+        expect(ui.listed.locator(".name")).to_have_text(found)
 
 
 def test_a_reply_that_is_stopped_filtered_or_in_chinese_is_shown_as_it_is(ui, provider):
@@ -243,6 +273,7 @@ def test_changed_files_have_diffs_and_a_rewind_restores_them(launch, visit, prov
         call("read_file", path="notes.txt"),
         *edits,
         call("bash", command="echo 3 >> notes.txt"),
+        call("write_file", path="new/folder/a.txt", content="a"),
         "Done.",
     ]
     ui = visit(launch("--ask", "none"))
@@ -253,6 +284,10 @@ def test_changed_files_have_diffs_and_a_rewind_restores_them(launch, visit, prov
     expect(edit).to_contain_text("1 file changed")
     expect(edit.locator(".removed, .added")).to_have_text(["-one", "+1"])
     expect(ui.expand("bash").locator(".removed, .added")).to_have_text(["+3"])
+    nested = ui.expand("write_file")
+    expect(nested).to_contain_text("1 file changed")
+    expect(nested.locator(".added")).to_have_text(["+a"])
+    expect(nested).not_to_contain_text("No diff")
     ui.button("Rewind to here", edit).click()
     ui.button("Restore the files").click()
     expect(ui.timeline.get_by_role("listitem", name="edit_file")).to_have_count(1)
@@ -362,3 +397,26 @@ def test_a_graph_runs_from_the_page_and_shows_its_state_at_each_step(launch, vis
     expect(states.locator("pre")).to_have_count(3)
     seen = [json.loads(text)["seen"] for text in states.locator("pre").all_inner_texts()]
     assert seen == [["zero"], ["zero", "one"], ["zero", "one", "two"]]
+
+
+def test_graphs_of_one_shape_are_told_apart_and_take_answers_that_are_not_text(launch, visit, tmp_path):
+    (tmp_path / "flows.py").write_text(GRAPH)
+    ui = visit(launch(*(f"--graph={tmp_path}/flows.py:{name}" for name in ("counting", "replacing"))))
+    ui.show_sessions()
+    for typed, button, answer in (("no", "No", False), (f"[{LONG_ID}]", "Send as JSON", [LONG_ID])):
+        ui.button("Run replacing").click()
+        ui.dialog.get_by_role("textbox").fill("[]")
+        ui.button("Run", ui.dialog).click()
+        expect(ui.dialog).to_contain_text('such as {"seen": []}')
+        ui.dialog.get_by_role("textbox").fill("{}")
+        ui.button("Run", ui.dialog).click()
+        question = ui.timeline.get_by_role("region", name="second asks")
+        expect(question).to_contain_text('"charge": 12')
+        question.get_by_label("Answer").fill(typed)
+        expect(question.get_by_role("alert")).to_have_count(int(typed == "no"))
+        ui.button(button).click()
+        expect(ui.timeline.locator(".run > header")).to_contain_text("Done")
+        state = ui.timeline.get_by_role("listitem", name="State").last
+        state.get_by_role("button").first.click()
+        assert json.loads(state.locator("pre").inner_text()) == {"seen": [answer]}
+    expect(ui.listed.locator(".name")).to_have_text(["replacing"] * 2)

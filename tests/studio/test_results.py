@@ -158,6 +158,7 @@ def test_a_script_waits_for_approval_on_its_node_and_shows_its_inner_calls(ui, p
 
 def test_a_button_tests_the_model_and_its_advice_fits_the_editor(ui, provider):
     provider.script += [error(401, "You didn't provide an API key.", type="invalid_request_error"), "OK"]
+    ui.page.set_viewport_size({"width": 1440, "height": 680})
     ui.drop("Agent", 400, 60)
     ui.field("agent.provider").select_option(label="custom")
     ui.field("agent.base_url").fill(provider.url)
@@ -168,6 +169,7 @@ def test_a_button_tests_the_model_and_its_advice_fits_the_editor(ui, provider):
     ui.field("agent.model").fill("m")
     ui.button("Test the model").click()
     expect(outcome).to_contain_text("name in this node's api_key_env")
+    expect(outcome).to_be_in_viewport(ratio=0.99)
     ui.button("Test the model").click()
     expect(outcome).to_contain_text("m answered in")
 

@@ -106,7 +106,7 @@ export type JournalRecord = { at: number } & (
   | ({ type: "decided"; approved: boolean; reason: string } & Verdict & OfCall)
   | ({ type: "call_started"; name: string; args: unknown } & OfCall)
   | ({ type: "call_kept"; value: unknown } & OfCall)
-  | ({ type: "file_changed"; path: string } & OfCall)
+  | ({ type: "file_changed"; path: string; after: string | null } & OfCall)
   | ({ type: "checkpointed"; changed: string[] } & OfCall)
   | {
       type: "call_finished";

@@ -1,9 +1,9 @@
 import { Hand } from "lucide-react";
-import { useState } from "react";
 import type { Decision, Pending } from "../api/types";
 import { Diff } from "../ui/Diff";
 import { asText } from "../ui/format";
 import { useDeliberate } from "../ui/useDeliberate";
+import { Question } from "./Question";
 
 /** Any of the notes that stand where a text, a diff or one of its lines was shortened. */
 const CLIPPED = /\[[^\]\n]{0,40}clipped/;
@@ -54,38 +54,5 @@ export function Approval({ pending: { id, name, args, reason, preview }, place, 
         </>
       )}
     </section>
-  );
-}
-
-type QuestionProps = Pick<Pending, "args" | "preview"> & {
-  isLocked: boolean;
-  decide: (decision: Decision) => void;
-};
-
-function Question({ args, preview, isLocked, decide }: QuestionProps) {
-  const [answer, setAnswer] = useState("");
-  const choices = Array.isArray(args.choices) ? args.choices.map(asText) : [];
-  return (
-    <>
-      <p className="question">
-        {typeof args.question === "string" ? args.question : preview || asText(args)}
-      </p>
-      {choices.map((choice, index) => (
-        <button key={index} disabled={isLocked} onClick={() => decide({ answer: choice })}>
-          {choice}
-        </button>
-      ))}
-      <textarea
-        aria-label="Answer"
-        placeholder={choices.length ? "Or write another answer" : "Your answer"}
-        value={answer}
-        onChange={(event) => setAnswer(event.target.value)}
-      />
-      <footer>
-        <button className="primary" disabled={isLocked} onClick={() => decide({ answer })}>
-          Answer
-        </button>
-      </footer>
-    </>
   );
 }

@@ -19,6 +19,8 @@ type Working = Step & { work: Work };
 
 /** As in server/studio/chat.py. */
 const ATTACHMENT = "attachment:";
+/** Stands for the content of a folder that a file tool made. */
+const FOLDER = "folder";
 const FINISHES = {
   length: "The reply stopped at the model's output limit.",
   refusal: "The model or its provider's filter declined to answer.",
@@ -216,7 +218,7 @@ class Reader {
       case "node_kept":
         return work.kept.push(record.value);
       case "file_changed":
-        return work.files.add(record.path);
+        return record.after === FOLDER || work.files.add(record.path);
       case "checkpointed":
         return record.changed.forEach((path) => work.files.add(path));
       case "node_failed":

@@ -81,8 +81,11 @@ export async function runGraph(name: string, keys: string[], text = "", problem 
   if (!form) return;
   const typed = String(form.get("input"));
   try {
+    const inputs = parseJson(typed);
+    if (!typed.trim().startsWith("{"))
+      throw new Error(`Write an object, such as {"${keys[0] ?? "key"}": ${typed}}.`);
     const path = `/v1/workflows/${encodeURIComponent(name)}/runs`;
-    showTimeline((await api.change<Run>("POST", path, { inputs: parseJson(typed), wait: false })).session);
+    showTimeline((await api.change<Run>("POST", path, { inputs, wait: false })).session);
   } catch (error) {
     await runGraph(name, keys, typed, messageOf(error));
   }

@@ -15,6 +15,7 @@ from itertools import groupby, islice
 from ferrule.errors import FerruleError
 from ferrule.journal.records import Checkpointed, FileChanged
 from ferrule.text.decoding import SAMPLE_BYTES, decode_text, encoding_of
+from ferrule.toolkits.checkpoints.scanning import FOLDER
 from ferrule.toolkits.checkpoints.store import open_store
 from ferrule.toolkits.files.diff import diff_text
 from ferrule.toolkits.files.disk import Splice, open_content, spliced
@@ -35,7 +36,8 @@ def diffs_of(own: Sequence[Change], every: Sequence[Change]) -> list[dict[str, s
 
 def _diffs(own: Sequence[Change], every: Sequence[Change]) -> Iterator[tuple[str, str]]:
     wanted, roots = set(map(id, own)), {change.root for change in every if isinstance(change, Checkpointed)}
-    for path in dict.fromkeys(change.path for change in own if isinstance(change, FileChanged)):
+    files = (change.path for change in own if isinstance(change, FileChanged) and change.after != FOLDER)
+    for path in dict.fromkeys(files):
         changes = [change for change in every if isinstance(change, FileChanged) and change.path == path]
         yield from ((path, diff) for diff in _of_file_tools(changes, wanted, roots))
     for change in own:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Response
 
 from ferrule.citations import cited
+from ferrule.graph import CompiledGraph
 from ferrule.journal.graph_records import GraphStarted
 from ferrule.journal.records import AnyRecord, CallFinished, Checkpointed, FileChanged, ModelReplied
-from ferrule.journal.store import CHILD_MARK, child_session, latest_start, status_of
+from ferrule.journal.store import CHILD_MARK, child_session, status_of
 from ferrule.messages import Citation
 from ferrule.runtime.threads import in_thread
 from ferrule.server.caller import Calling, json_response
@@ -16,8 +17,8 @@ from ferrule.server.routes import Count
 from ferrule.server.studio.diffs import diffs_of
 from ferrule.server.studio.origins import why_not_here
 from ferrule.server.studio.sessions import Listing, find_info
-from ferrule.server.studio.state import InStudio
-from ferrule.server.summary import find_start
+from ferrule.server.studio.state import InStudio, Studio
+from ferrule.server.summary import Start, find_start
 from ferrule.server.wire import node_values
 
 router = APIRouter(prefix="/studio")
@@ -81,9 +82,19 @@ async def read_diffs(session: str, call: str, caller: Calling) -> Response:
 async def read_state(session: str, at: Count, caller: Calling, studio: InStudio) -> Response:
     """After the first `at` records. Null unless the studio has the graph, whose reducers decide it."""
     records = (await caller.runs.records(session))[:at]
-    start = latest_start(records)
-    for graph in studio.graphs.values():
-        if isinstance(start, GraphStarted) and (graph.name, graph.plan.shape) == (start.name, start.shape):
-            state = graph.snapshot(session, records, durable=caller.runs.store.durable).values
-            return json_response(node_values(state))
-    return json_response(None)
+    start = find_start(records)
+    if not start or not (graph := _graph_of(studio, start)):
+        return json_response(None)
+    state = graph.snapshot(session, records, durable=caller.runs.store.durable).values
+    return json_response(node_values(state))
+
+
+def _graph_of(studio: Studio, start: Start) -> CompiledGraph | None:
+    """Graphs of one shape may differ in their reducers, so among several only the served name decides."""
+    record = start.record
+    alike = {
+        name: graph
+        for name, graph in studio.graphs.items()
+        if isinstance(record, GraphStarted) and (graph.name, graph.plan.shape) == (record.name, record.shape)
+    }
+    return next(iter(alike.values())) if len(alike) == 1 else alike.get(start.name)

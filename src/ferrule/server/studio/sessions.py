@@ -3,6 +3,7 @@
 A session is named in the query, since one called `team/records` cannot be told from a route in a path.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from time import time
@@ -25,6 +26,7 @@ from ferrule.sessions import Sessions
 from ferrule.text.safe import one_line, storable
 
 MAX_TITLE = 200
+_FORK_MARK = re.compile(r"^Fork \d+: ")
 
 router = APIRouter(prefix="/studio")
 
@@ -58,8 +60,8 @@ class Listing:
     def label(self, info: SessionInfo) -> Label:
         return self.labels.get(key_of(info), Label())
 
-    def title(self, info: SessionInfo) -> str:
-        return self.label(info).title or info.title or info.id
+    async def title(self, info: SessionInfo) -> str:
+        return self.label(info).title or (await self._facts(info, "")).graph or info.title or info.id
 
     def _updated(self, info: SessionInfo) -> float:
         return max(info.updated, self.label(info).forked)
@@ -85,12 +87,13 @@ class Listing:
         if start := find_start(records) or find_start(records[:1]):
             facts.folder, facts.user = (start.record.origin or {}).get("cwd"), start.record.user
             facts.began_as = start.note.get("session")
+            facts.graph = start.name if start.runnable_kind == "graph" else ""
         self.studio.facts.keep(info.id, facts)
         return facts
 
     async def matches(self, info: SessionInfo, query: str) -> bool:
         facts = await self._facts(info, query)
-        names = (self.title(info), info.id, facts.folder or "", facts.user or "")
+        names = (await self.title(info), info.id, facts.folder or "", facts.user or "")
         return facts.matches or any(query in name.casefold() for name in names)
 
     async def describe(self, info: SessionInfo) -> dict[str, Any]:
@@ -99,7 +102,7 @@ class Listing:
         copied_from = facts.began_as if facts.began_as != info.id and CHILD_MARK not in info.id else None
         return {
             "id": info.id,
-            "title": self.title(info),
+            "title": await self.title(info),
             "status": "forked" if status == "unfinished" and label.cut == info.records else status,
             "created": info.created,
             "updated": self._updated(info),
@@ -155,7 +158,7 @@ async def fork(
     original, listing = await find_info(caller.runs, session), await Listing.read(caller.runs, studio)
     number = len(await listing.family(original))
     made = await find_info(caller.runs, await Sessions(caller.runs.store).afork(session, at))
-    title = f"Fork {number}: {original.title or session}"
+    title = f"Fork {number}: {_FORK_MARK.sub('', await listing.title(original))}"
     await in_thread(studio.labels.write, key_of(made), Label(title, session, made.records, time()))
     return {"id": made.id}
 

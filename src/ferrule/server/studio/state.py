@@ -30,6 +30,8 @@ class Facts:
     """Whether a prompt or a reply holds `query`."""
     folder: str | None = None
     user: str | None = None
+    graph: str = ""
+    """The name under which its graph was served, or else the graph's own."""
     began_as: str | None = None
     """The session in which a server began its latest run. Another name means that this one is a copy."""
 

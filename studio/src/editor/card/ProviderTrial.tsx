@@ -1,9 +1,11 @@
-import { useState } from "react";
+import { useReactFlow } from "@xyflow/react";
+import { useRef, useState } from "react";
 import { findPort, nodeType } from "../../api/catalog";
 import { request } from "../../api/client";
 import { report } from "../../ui/toast";
 import { acknowledge, examine } from "../checks";
 import { EMPTY, type Inputs, type Wire } from "../document";
+import { reveal } from "../useResultsInView";
 
 const MODEL_PORTS = [
   "provider",
@@ -20,6 +22,8 @@ type Outcome = { success?: string; failure?: string };
 /** Sends one short prompt with an Agent node's model settings. */
 export function ProviderTrial({ id, inputs, feeds }: { id: string; inputs: Inputs; feeds: Wire[] }) {
   const [trial, setTrial] = useState<{ of: string; outcome?: Outcome }>();
+  const flow = useReactFlow();
+  const said = useRef<HTMLParagraphElement>(null);
   const ports = nodeType("Agent")?.inputs;
   const settings = Object.entries(inputs).filter(([name]) =>
     MODEL_PORTS.includes(findPort(ports, name)?.name ?? ""),
@@ -37,6 +41,7 @@ export function ProviderTrial({ id, inputs, feeds }: { id: string; inputs: Input
     setTrial({ of });
     const outcome = await request<Outcome>("POST", "/studio/trial", body).finally(() => setTrial(undefined));
     setTrial({ of, outcome });
+    reveal(flow, () => (said.current ? [said.current] : []));
   }
 
   const isTesting = !!current && !current.outcome;
@@ -47,7 +52,7 @@ export function ProviderTrial({ id, inputs, feeds }: { id: string; inputs: Input
         {isTesting ? "Testing…" : "Test the model"}
       </button>
       {(success || failure) && (
-        <p className={failure ? "tried problem" : "tried note"} role="status">
+        <p ref={said} className={failure ? "tried problem" : "tried note"} role="status">
           {failure || success}
         </p>
       )}
