@@ -280,7 +280,7 @@ def test_the_sessions_commands_work_on_a_graph(tmp_path):
         return result.output
 
     assert "completed  graph orders" in sessions("list")
-    assert "node_finished" in sessions("show", "s")
+    assert 'result    inner: log=["s"]' in sessions("show", "s")
     assert len(sessions("export", "s").splitlines()) == 6
     sessions("fork", "s", "--at", "3", "--name", "twin")
     sessions("delete", "s", "--yes")

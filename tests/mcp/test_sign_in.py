@@ -106,7 +106,8 @@ async def test_tokens_stay_away_from_other_addresses_and_from_tools(issuer):
     with pytest.raises(ConfigError, match="HTTP 401"):
         await use(issuer, oauth=False)
     [tokens] = data_files()
-    assert "cannot touch" in (await FileTools(tokens.parent)["read_file"].execute(path=tokens.name)).error
+    files = FileTools(tokens.parent, allow_secrets=[str(tokens)])
+    assert "cannot touch" in (await files["read_file"].execute(path=tokens.name)).error
 
 
 def test_without_a_browser_the_address_is_pasted(issuer, ferrule, monkeypatch):

@@ -205,6 +205,17 @@ async def test_any_graph_is_served_under_workflows():
         assert (await client.post("/v1/workflows/g/runs", inputs={"log": 0})).status == 422
 
 
+async def test_messages_in_a_served_graphs_state_have_their_roles():
+    builder = StateGraph(MessagesState).add_node("agent", Agent(ScriptedModel(["Hello."])))
+    graph = builder.add_edge("__start__", "agent").compile()
+    async with running(create_app(workflows={"g": graph})) as client:
+        run = await client.post("/v1/workflows/g/runs", inputs={"messages": ["Hi."]})
+    assert [(one["role"], one["content"]) for one in run["output"]["messages"]] == [
+        ("user", "Hi."),
+        ("assistant", "Hello."),
+    ]
+
+
 async def test_a_failure_that_nobody_was_told_of_is_not_repeated_by_the_next_server(tmp_path):
     charged, store = [], tmp_path / "runs.db"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 from collections import Counter
 
@@ -56,6 +57,8 @@ async def test_200_runs_outlast_a_killed_and_a_frozen_worker(shop):
     await until(lambda: min(len(shop.noted("held", worker)) for worker in (killed, frozen)) >= 16)
     killed.kill()
     frozen.send_signal(signal.SIGSTOP)
+    killed.wait()
+    os.waitid(os.P_PID, frozen.pid, os.WSTOPPED)  # Its other threads run until the main one gets the signal.
     caught = {session for worker in (killed, frozen) for session in shop.noted("held", worker)}
     stale = shop.noted("held", frozen)
     shop.hold.unlink()

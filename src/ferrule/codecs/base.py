@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import is_
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -158,19 +159,23 @@ class Codec(ABC):
         return False
 
     def messages(self, request: Request) -> list[Encoded]:
-        """Each message with its encoding. An entry holds its message, so no other can take that id."""
-        known: dict[int, Encoded] = request.memo.get(self, {})
-        encoded = [
-            known.get(id(message))
-            or (message, [Raw(encode(item)) for item in self.message(self._with_fit_files(message, request))])
-            for message in request.messages
-        ]
-        request.memo[self] = {id(entry[0]): entry for entry in encoded}
-        return encoded
+        """Each message with its encoding. Most requests only add to the messages of the one before."""
+        sent, encoded = request.memo.get(self, ((), ()))
+        known: dict[int, Encoded] = {}
+        if len(sent) > len(request.messages) or not all(map(is_, sent, request.messages)):
+            known, encoded = {id(entry[0]): entry for entry in encoded}, []
+        now = [*encoded]
+        for message in request.messages[len(now) :]:
+            now.append(known.get(id(message)) or self._encoded_message(message, request))
+        request.memo[self] = [*request.messages], now
+        return now
+
+    def _encoded_message(self, message: AnyMessage, request: Request) -> Encoded:
+        return message, [Raw(encode(item)) for item in self.message(self._with_fit_files(message, request))]
 
     def has_new_files(self, request: Request) -> bool:
         """Whether there are files in the messages that the run has added since the last request."""
-        return any(map(files_of, request.messages[len(request.memo.get(self, ())) :]))
+        return any(map(files_of, request.messages[len(request.memo.get(self, ((), ()))[0]) :]))
 
     def _with_fit_files(self, message: AnyMessage, request: Request) -> AnyMessage:
         if not files_of(message):

@@ -222,7 +222,10 @@ class HostedModel(ChatModel):
         return headers
 
     async def generate(self, request: Request, emit: Emit) -> AIMessage:
-        return await until_stop(request, emit, partial(self._answer, with_user_turns(request)))
+        request = with_user_turns(request)
+        if request.sampling:
+            return await until_stop(request, emit, partial(self._answer, request))
+        return await self._answer(request, emit)
 
     async def _answer(self, request: Request, emit: Emit) -> AIMessage:
         endpoint = await self._prepare()

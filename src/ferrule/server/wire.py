@@ -1,7 +1,7 @@
 """Events and records as clients see them."""
 
 import dataclasses
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -14,6 +14,7 @@ from ferrule.runtime.protected import redact
 from ferrule.text.safe import storable
 from ferrule.usage import Usage
 
+_ROLES = {kind.__name__: kind.role for kind in get_args(AnyMessage)}
 # Bulky, or the server's own business.
 _WITHHELD = {
     "full",
@@ -80,6 +81,8 @@ def _untagged(value: Any) -> Any:
         return {str(key): item for key, item in inner}
     if kind == "AIMessage":
         inner.pop("native", None)
+    if kind in _ROLES:
+        return {"role": _ROLES[kind], **inner}
     return inner[0] if kind in ("datetime", "deque") else inner
 
 
