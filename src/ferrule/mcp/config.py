@@ -12,7 +12,7 @@ from ferrule.errors import ConfigError, suggest
 from ferrule.mcp.endpoints import split_command
 from ferrule.mcp.oauth import ClientCredentials, OAuth
 from ferrule.runtime.secrets import protect_if_secret
-from ferrule.text.datafile import MAX_BYTES, DataFile, parse_datafile, read_datafile
+from ferrule.text.datafile import DataFile, parse_datafile, read_data, read_datafile
 from ferrule.text.decoding import decode_text
 from ferrule.text.variables import Variable, fill_variables
 
@@ -83,24 +83,11 @@ _COMMENT = re.compile(rf"{_TEXT}|//.*|/\*(?s:.*?)(?:\*/|\Z)")
 _LAST_COMMA = re.compile(rf"{_TEXT}|,(?=\s*+[]}}])")
 
 
-def _read_bytes(path: str) -> bytes:
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise ConfigError(
-            f"Cannot read {path}: {getattr(error, 'strerror', error)}. Check the path."
-        ) from None
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path} is larger than {MAX_BYTES >> 20} MB. Check that it is the right file.")
-    return data
-
-
 def _read_file(path: str) -> DataFile:
     """Editors allow comments and trailing commas in their JSON. Every line keeps its number."""
     if not path.lower().endswith((".json", ".jsonc")):
         return read_datafile(path)
-    text = re.sub("\r\n?", "\n", decode_text(_read_bytes(path)))
+    text = re.sub("\r\n?", "\n", decode_text(read_data(path)))
     for extra in (_COMMENT, _LAST_COMMA):
         text = extra.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
     return parse_datafile(text, path)
@@ -174,7 +161,7 @@ class _Server:
         # Editors keep this file in a folder such as .vscode, and mean a path from the project's root.
         beside = self._beside_file(path)
         try:
-            text = decode_text(_read_bytes(beside if os.path.exists(beside) else path))
+            text = decode_text(read_data(beside if os.path.exists(beside) else path))
         except ConfigError as error:
             raise self.error(str(error), "envFile") from None
         values = dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)

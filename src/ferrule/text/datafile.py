@@ -208,16 +208,22 @@ class DataFile:
             raise self._error(line, f"There are more than {limit}, with aliases written out. Use fewer.")
 
 
-def read_datafile(path: str | os.PathLike[str]) -> DataFile:
-    name = os.fspath(path)
+def read_data(path: str) -> bytes:
     try:
-        with open(os.path.expanduser(name), "rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             data = file.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         raise ConfigError(
-            f"Cannot read {name}: {getattr(error, 'strerror', error)}. Check the path."
-        ) from error
-    return parse_datafile(data, name)
+            f"Cannot read {path}: {getattr(error, 'strerror', error)}. Check the path."
+        ) from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path} is larger than {MAX_BYTES >> 20} MB. Check that it is the right file.")
+    return data
+
+
+def read_datafile(path: str | os.PathLike[str]) -> DataFile:
+    name = os.fspath(path)
+    return parse_datafile(read_data(name), name)
 
 
 def parse_datafile(data: bytes | str, name: str = "The text") -> DataFile:
