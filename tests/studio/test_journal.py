@@ -290,6 +290,8 @@ def test_changed_files_have_diffs_and_a_rewind_restores_them(launch, visit, prov
     expect(nested).not_to_contain_text("No diff")
     ui.button("Rewind to here", edit).click()
     ui.button("Restore the files").click()
+    expect(ui.dialog).to_contain_text("What was replaced is in")
+    ui.dialog.press("Escape")
     expect(ui.timeline.get_by_role("listitem", name="edit_file")).to_have_count(1)
     assert notes.read_text() == "1\ntwo\n"
     notes.write_text("mine")

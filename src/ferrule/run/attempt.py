@@ -21,6 +21,7 @@ from ferrule.journal.records import AnyRecord, ModelUsed, Pending
 from ferrule.run.children import Children
 from ferrule.run.data import Encoded
 from ferrule.run.spec import RunSpec
+from ferrule.runtime.blocking import is_blocking_call
 from ferrule.text.safe import storable
 from ferrule.text.values import to_text
 from ferrule.usage import Usage
@@ -173,7 +174,8 @@ class Attempt:
         """`spec` as this step's child, and its place among the others."""
         scope = _in_once.get()
         once_call = scope[1] if scope and scope[0] is self else None
-        has_siblings = asyncio.get_running_loop() is self._loop and id(asyncio.current_task()) != self._task
+        is_subtask = asyncio.get_running_loop() is self._loop and id(asyncio.current_task()) != self._task
+        has_siblings = is_subtask and not is_blocking_call()
         place, run_id = await self.children.place(spec, once_call, has_siblings=has_siblings)
         child = self.children.adopt(spec, place, run_id)
         child.parent = self

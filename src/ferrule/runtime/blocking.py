@@ -141,6 +141,12 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     return caller.result(last_time=True)
 
 
+def is_blocking_call() -> bool:
+    """Whether the running task is the one that a thread waits for."""
+    caller = _caller.get()
+    return caller is not None and caller._task is asyncio.current_task()
+
+
 def on_callers_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
     """Run `function` on the thread that is blocked on this run, or on a worker when there is none."""
     caller = _caller.get()
