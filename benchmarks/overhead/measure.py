@@ -1,14 +1,18 @@
 """One workload for one subject, in the subject's own environment. Prints one line of JSON.
 
 A subject is a module with `build(url)`, `async run(agent, prompt) -> text` and `async stream(agent, prompt) -> text`.
+One that is only in the durable contest needs no `stream`. One that holds a database open has `async close(agent)`.
 """
 
 import asyncio
 import importlib
 import json
+import os
 import resource
 import sys
 import time
+
+MARK = "/ferrule-benchmark-mark"
 
 
 def peak_mb() -> float:
@@ -22,7 +26,14 @@ def peak_mb() -> float:
 async def main(name: str, workload: str, url: str) -> dict[str, float]:
     subject = importlib.import_module(f"subjects.{name}")
     agent = subject.build(url)
+    try:
+        return await figures(subject, agent, workload, url)
+    finally:
+        if hasattr(subject, "close"):
+            await subject.close(agent)
 
+
+async def figures(subject, agent, workload: str, url: str) -> dict[str, float]:
     async def steps(count: int, delay: int = 0) -> None:
         answer = await subject.run(agent, f"steps={count} chunks=0 delay={delay}")
         assert answer == f"{count} results", answer
@@ -43,6 +54,13 @@ async def main(name: str, workload: str, url: str) -> dict[str, float]:
             await work()
         return (time.process_time() - began) * 1000 / times
 
+    async def with_elapsed(key: str, work, times: int) -> dict[str, float]:
+        began = time.perf_counter()
+        return {
+            key: await cpu_ms(work, times),
+            f"{key}_elapsed": (time.perf_counter() - began) * 1000 / times,
+        }
+
     await steps(1)
     if workload == "start":
         return {"start": time.process_time() * 1000}
@@ -55,7 +73,16 @@ async def main(name: str, workload: str, url: str) -> dict[str, float]:
         early = peak_mb()
         await cpu_ms(lambda: steps(1), 90_000)
         return {"mb_after_10k": early, "mb_after_100k": peak_mb()}
+    if workload == "syncs":  # Run under strace, in whose log the calls of access() mark the two runs.
+        for count in (1, 100):
+            os.access(MARK, os.F_OK)
+            await steps(count)
+        os.access(MARK, os.F_OK)
+        return {}
     await cpu_ms(lambda: steps(1), 10)
+    if workload == "durable":
+        one_call = await with_elapsed("one_call", lambda: steps(1), 100)
+        return one_call | await with_elapsed("steps_100", lambda: steps(100), 1)
     await chunks()
     return {
         "one_call": await cpu_ms(lambda: steps(1), 100),

@@ -3,11 +3,12 @@ from agno.models.openai import OpenAIChat
 from tools import TOOLS
 
 
-def build(url):
+def build(url, **options):
     return Agent(
         model=OpenAIChat(id="gpt-4o-mini", base_url=url, api_key="none", timeout=600),
         tools=TOOLS,
         telemetry=False,
+        **options,
     )
 
 

@@ -4,7 +4,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from tools import TOOLS
 
 
-def build(url):
+def build(url, checkpointer=None):
     model = ChatOpenAI(model="gpt-4o-mini", base_url=url, api_key="none", timeout=600).bind_tools(TOOLS)
 
     async def agent(state: MessagesState):
@@ -12,7 +12,7 @@ def build(url):
 
     graph = StateGraph(MessagesState).add_node(agent).add_node("tools", ToolNode(TOOLS))
     graph.add_edge(START, "agent").add_conditional_edges("agent", tools_condition).add_edge("tools", "agent")
-    return graph.compile()
+    return graph.compile(checkpointer)
 
 
 async def run(graph, prompt):

@@ -4,11 +4,12 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from tools import TOOLS
 
 
-def build(url):
+def build(url, tools=TOOLS, **options):
     return Agent(
         OpenAIChatModel("gpt-4o-mini", provider=OpenAIProvider(base_url=url, api_key="none")),
         model_settings={"timeout": 600},
-        tools=TOOLS,
+        tools=tools,
+        **options,
     )
 
 
