@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from ferrule import models
+from ferrule import Sessions, models
 from ferrule.models.hosted import HostedModel
-from ferrule.testing import ScriptedModel
+from ferrule.testing import ScriptedModel, call
 from tests.support.processes import require_sandbox
 
 ROOT = Path(__file__).parent.parent
@@ -73,6 +73,18 @@ def test_page_runs(page, monkeypatch, tmp_path):
                 runner.run(outcome)
 
 
+def test_the_readme_example_pauses_and_refunds_only_once_approved(monkeypatch, capsys):
+    model = ScriptedModel(
+        [call("refund", order=17, amount=250), lambda request: request.messages[-1].content]
+    )
+    monkeypatch.setattr(models.Local, "generate", staticmethod(model.generate))
+    (example,) = BLOCK.findall((ROOT / "README.md").read_text("utf-8"))
+    exec(example, names := {})
+    assert capsys.readouterr().out == "paused\nRefunded 250 euros on order 17.\n"
+    records = [record.type for record in Sessions("runs.db").records(names["result"].session)]
+    assert records.index("approval_asked") < records.index("decided") < records.index("call_started")
+
+
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example_runs(example, capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", [str(example)])
@@ -80,8 +92,9 @@ def test_example_runs(example, capsys, monkeypatch):
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_links_lead_somewhere(page):
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "examples/README.md"], ids=lambda path: path.name)
+def test_links_lead_to_files(page):
+    """The site's build checks links to pages and their anchors, but not those to other files or to folders."""
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [target for target in targets if not (page.parent / target).is_file()] == []

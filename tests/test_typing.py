@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.test_docs import BLOCK, PAGES, ROOT
+from tests.test_tutorial import BLOCKS as TUTORIAL
 
 PROGRAM = """
 from dataclasses import dataclass
@@ -73,6 +74,9 @@ def programs(tmp_path_factory):
         if blocks := BLOCK.findall(page.read_text("utf-8")):
             source = "async def page() -> None:\n" + textwrap.indent("\n".join(blocks), "    ")
             (folder / f"page_{page.stem.replace('-', '_')}.py").write_text(source, "utf-8")
+    for _, name, text in TUTORIAL:
+        if name:
+            (folder / name).write_text(text, "utf-8")
     for example in [*ROOT.glob("examples/*.py"), *ROOT.glob("examples/support/*.py")]:
         shutil.copy(example, folder)
     return folder
