@@ -3,6 +3,7 @@
 python3 dev.py run "What is 23 * 47?"    any ferrule command
 python3 dev.py test [pytest options]     the tests
 python3 dev.py lint                      ruff, mypy and import-linter
+python3 dev.py docs [build]              serve the manual on loopback, or build it in ./site
 """
 
 import hashlib
@@ -16,7 +17,13 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 USUAL = "local,documents,code"
-EXTRAS = {"test": "dev", "lint": "dev", "serve": f"{USUAL},server", "studio": f"{USUAL},server"}
+EXTRAS = {
+    "test": "dev",
+    "lint": "dev",
+    "docs": "docs",
+    "serve": f"{USUAL},server",
+    "studio": f"{USUAL},server",
+}
 
 
 def install(extras: str) -> None:
@@ -55,6 +62,10 @@ def main(args: "list[str]") -> int:
     if args[0] == "lint":
         checks = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",), ("lint-imports",)]
         return max(call(*check, cwd=ROOT) for check in checks)
+    if args == ["docs", "build"]:
+        return call("zensical", "build", "--strict", "--clean", cwd=ROOT)
+    if args[0] == "docs":
+        return call("zensical", "serve", *args[1:], cwd=ROOT)
     return call("ferrule", *args)
 
 
