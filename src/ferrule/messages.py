@@ -178,6 +178,17 @@ class HumanMessage(_Message, frozen=True, tag="user"):
     """Who wrote it, where several share a role. Only hosts that speak Chat Completions are told."""
 
 
+class Instructions(HumanMessage, frozen=True):
+    """Instructions that changed during a conversation. In the system message they would void the prompt cache.
+
+    They are sent to the model but are no part of the history, and nothing that is stored or received decodes to this.
+    """
+
+
+def is_from_user(message: AnyMessage) -> bool:
+    return isinstance(message, HumanMessage) and not isinstance(message, Instructions)
+
+
 Finish: TypeAlias = Literal["stop", "length", "refusal"]
 
 

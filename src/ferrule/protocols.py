@@ -34,6 +34,14 @@ class Request:
     sampling: Mapping[str, Any] | None = None
     """For this request, over the model's own: `temperature`, `top_p`, `max_tokens`, `stop` and `seed`."""
 
+    found_tools: Mapping[str, str] | None = None
+    """For those of `tools` that a search found: by name, the id of that call.
+
+    A model may introduce them at its result, which keeps the prompt before it cached.
+    """
+    cache_before: Sequence[AnyMessage] = ()
+    """Messages at which this request parts from an earlier or a later one. What precedes each is worth caching."""
+
     @property
     def enforced_schema(self) -> dict[str, Any] | None:
         """The schema to force on this reply. Forcing it while tools may be called makes hosts skip them."""

@@ -1,8 +1,8 @@
 import pytest
 
-from ferrule import Agent, ConfigError, KeepLast, Media, Ruleset
+from ferrule import Agent, ConfigError, KeepLast, Media, Ruleset, tool
 from ferrule.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
-from ferrule.testing import ScriptedModel
+from ferrule.testing import ScriptedModel, call
 from tests.support import provider as wire
 
 
@@ -95,6 +95,29 @@ def test_a_limit_by_count_never_parts_a_call_from_its_results(count):
     )
     assert sum(m["role"] == "tool" or "tool_calls" in m for m in messages) in (0, 3)
     assert len(messages) <= count + 1
+
+
+@pytest.mark.parametrize("count", [4, 10, 11, 20, 61])
+@pytest.mark.parametrize("calls", [0, 1, 7])
+def test_a_limit_by_count_keeps_between_half_and_all_of_it(count, calls):
+    model = ScriptedModel([*[call("look")] * calls, "ok"] * 40)
+    agent = Agent(model, tools=tool(lambda: "seen", name="look"), hooks=KeepLast(count))
+    for turn in range(40):
+        result = agent.run(f"Question {turn}.", "s")
+        kept = model.requests[-1].messages
+        assert kept[0].role == "user" and result.new_messages[0] in kept
+        assert kept[1:] == result.messages[-len(kept) : -1]
+        assert len(kept) <= count + 1
+        if count > 10:
+            assert len(kept) >= min(count // 2 - 1, len(result.messages) - 1)
+
+
+def test_what_a_limit_by_count_leaves_out_is_not_summarised():
+    model = ScriptedModel(lambda request: "w " * 100, context_window=2000)
+    agent = Agent(model, hooks=KeepLast(12))
+    for _ in range(60):
+        agent.run("more", "s")
+    assert len(model.requests) == 60
 
 
 def test_a_prompts_system_message_replaces_an_earlier_prompts():

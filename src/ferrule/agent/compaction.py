@@ -14,6 +14,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
+from ferrule.agent.history import kept_by
 from ferrule.agent.run import AgentRun
 from ferrule.agent.summary import Summariser, fit
 from ferrule.errors import ModelError
@@ -52,6 +53,13 @@ def room(run: AgentRun) -> float | None:
         scale = min(max(counted / (estimated + fixed + 1), 0.8), 3.0)
     fits: float = max(window / scale - fixed, window / 10)
     return min(fits, run.window or fits)
+
+
+def sent_tokens(run: AgentRun) -> int:
+    """The size of the history that the next request holds. A `KeepLast` may leave most of it out."""
+    view = run.state.view
+    start = kept_by(run.hooks, view) if run.hooks else 0
+    return sum(map(tokens, view[start:])) if start else run.state.view_tokens
 
 
 def _tool_bytes(run: AgentRun) -> int:

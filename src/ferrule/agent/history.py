@@ -1,39 +1,74 @@
 """A hook that limits the history by count."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from ferrule.errors import ConfigError
 from ferrule.hooks import Hook
-from ferrule.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from ferrule.messages import AIMessage, AnyMessage, Instructions, SystemMessage, ToolMessage, is_from_user
 from ferrule.protocols import Request
 from ferrule.tools.context import RunContext
 
+_TOO_FEW_TO_HALVE = 10
+
 
 class KeepLast(Hook):
-    """Send about the last `count` messages. The journal keeps all of them.
+    """Send at most the last `count` messages. The journal keeps all of them.
 
-    The system message, the user's newest message and the turn in hand always go, and a call goes with all
-    its results or not at all.
+    Old messages leave in blocks, down to half of `count` but not below 10, so that the provider's prompt cache
+    holds in between. The system message, the user's newest message and the turn in hand always go, and a call
+    goes with all its results or not at all.
     """
 
     def __init__(self, count: int) -> None:
         if not isinstance(count, int) or count < 1:
             raise ConfigError(f"KeepLast needs a count of 1 or more, not {count!r}.")
         self.count = count
+        self._block = max(count - max(count // 2, _TOO_FEW_TO_HALVE), 1)
+
+    def start(self, messages: Sequence[AnyMessage], first: int = 0) -> int:
+        """Where the kept messages begin. The history itself begins at `first`."""
+        excess = len(messages) - first - self.count
+        if excess <= 0:
+            return first
+        newest = len(messages) - 1
+        while newest > first and isinstance(messages[newest], Instructions):
+            newest -= 1
+        start = min(first + excess + -excess % self._block, newest)
+        while start < newest and isinstance(messages[start], ToolMessage):
+            start += 1
+        while start > first and isinstance(messages[start], ToolMessage):
+            start -= 1
+        # Rather than open with the end of an exchange, begin at the next one if that is near.
+        near = range(start, min(start + (2 if self._block > 1 else self.count), len(messages)))
+        return next((at for at in near if is_from_user(messages[at])), start)
 
     async def around_model(
         self, request: Request, context: RunContext, proceed: Callable[[Request], Awaitable[AIMessage]]
     ) -> AIMessage:
         messages = request.messages
-        turns = [at for at, message in enumerate(messages) if not isinstance(message, ToolMessage)]
-        start = next((at for at in turns if at >= len(messages) - self.count), turns[-1])
-        asked = [at for at in turns if isinstance(messages[at], HumanMessage)]
-        # Providers want a conversation to open with the user.
-        opener = max((at for at in asked if at <= start), default=start)
-        if asked and asked[-1] > start:
-            opener = start = next(at for at in asked if at >= start)
-        kept = [
-            m for at, m in enumerate(messages) if at >= start or at == opener or isinstance(m, SystemMessage)
-        ]
-        return await proceed(replace(request, messages=kept))
+        first = next((at for at, one in enumerate(messages) if not isinstance(one, SystemMessage)), 0)
+        start = self.start(messages, first)
+        if start == first:
+            return await proceed(request)
+        opener = [] if is_from_user(messages[start]) else self._opener(request, start)
+        return await proceed(replace(request, messages=[*messages[:first], *opener, *messages[start:]]))
+
+    def _opener(self, request: Request, start: int) -> list[AnyMessage]:
+        """What the user last said before `start`. Providers want a conversation to open with the user."""
+        messages = request.messages
+        # In a long run it lies far back, so the search stops at the cut before this one.
+        earlier_cut, opener = request.memo.get(self, (None, []))
+        for at in range(start, -1, -1):
+            if (message := messages[at]) is earlier_cut:
+                break
+            if is_from_user(message):
+                opener = [message]
+                break
+        request.memo[self] = messages[start], opener
+        return list(opener)
+
+
+def kept_by(hooks: Sequence[Hook], messages: Sequence[AnyMessage]) -> int:
+    """Where the part of `messages` begins that any `KeepLast` among `hooks` lets through."""
+    return max((hook.start(messages) for hook in hooks if isinstance(hook, KeepLast)), default=0)

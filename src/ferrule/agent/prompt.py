@@ -36,7 +36,9 @@ PromptContext: TypeAlias = str | Mapping[str, Any] | None
 def _texts(value: str | Iterable[str] | None, what: str) -> tuple[str, ...]:
     if value is None:
         return ()
-    items = tuple(value) if isinstance(value, list | tuple | set) else (value,)
+    if isinstance(value, set):  # Its order differs in each process, and so would the prompt.
+        value = sorted(value, key=str)
+    items = tuple(value) if isinstance(value, list | tuple) else (value,)
     if not all(isinstance(item, str) for item in items):
         raise ConfigError(f"{what} must be text or a list of texts, not {value!r}.")
     return tuple(text for item in items if (text := str(item).strip()))

@@ -36,7 +36,7 @@ async def ask_model(run: AgentRun) -> None:
         await run.journal.append()  # The user's code may be slow.
     await run.write_system_message()
     room = compaction.room(run)
-    if room and state.view_tokens > room * compaction.FULL:
+    if room and compaction.sent_tokens(run) > room * compaction.FULL:
         await run.journal.append()
         await compaction.shorten(run, room * compaction.SHORTENED)
     began = time.monotonic()

@@ -177,6 +177,10 @@ def _new_tool(item: Any) -> Tool:
     return tool
 
 
+def _name_of(item: Any) -> str:
+    return str(getattr(item, "name", "") or getattr(item, "__name__", ""))
+
+
 class ToolSet:
     """Whatever `tools=` was given, flattened and checked."""
 
@@ -220,7 +224,8 @@ class ToolSet:
                 self.given.append(made := as_tool(item))
                 tools.append(made)
             elif isinstance(item, _SEVERAL) and not callable(item):
-                tools += self._read(item)
+                # A set's order differs in each process, which would void the provider's prompt cache.
+                tools += self._read(sorted(item, key=_name_of) if type(item) in (set, frozenset) else item)
             elif isinstance(item, Toolkit):
                 tools += self._read_toolkit(item)
             elif item is not None:
