@@ -1,5 +1,6 @@
 """Undoing what commands did, through an agent, a real sandbox and real files."""
 
+import asyncio
 import os
 import stat
 import subprocess
@@ -17,6 +18,7 @@ from ferrule import Agent
 from ferrule.errors import FerruleError
 from ferrule.testing import ScriptedModel, call
 from ferrule.toolkits import FileTools, PythonTools, ShellTools
+from tests.support.processes import until
 from tests.support.workspace import GIT, Chat, bash, sh, tree, work  # noqa: F401 (a fixture)
 
 
@@ -197,6 +199,28 @@ def test_dependencies_that_git_tracks_are_covered():
     assert tree() == before
 
 
+@pytest.mark.parametrize("beside_a_job", [False, True])
+def test_dependencies_that_are_committed_later_become_covered(beside_a_job):
+    sh("git init -q; mkdir -p node_modules/x; echo 1 > node_modules/x/f")
+    chat = Chat()
+    chat.turn(bash("sleep 170", run_in_background=True) if beside_a_job else bash("true"))
+    sh(f"git add -A; {GIT} commit -qm mine; echo mine > node_modules/x/f")
+    before = tree("node_modules")
+    assert chat.turn(bash("rm -r node_modules")) == ["[Deleted: node_modules/.]"]
+    rewind = chat.undo(to=0)
+    assert tree("node_modules") == before
+    assert [path for path in rewind.left_out + rewind.kept if "node_modules" in path] == []
+
+
+@pytest.mark.parametrize("last", ["echo 2 > node_modules/x/f", "rm -r node_modules"])
+def test_dependencies_that_the_agent_installed_and_committed_are_removed(last):
+    sh("git init -q")
+    before, chat = tree(), Chat()
+    chat.turn(bash("mkdir -p node_modules/x; echo 1 > node_modules/x/f"), bash("git add -A"), bash(last))
+    chat.undo()
+    assert tree() == before
+
+
 def test_a_folder_of_work_stays_covered_when_it_is_marked_as_a_cache():
     sh("mkdir src; echo mine > src/a")
     before, chat = tree(), Chat()
@@ -261,6 +285,16 @@ def test_the_oldest_checkpoints_make_room(monkeypatch):
     assert chat.undo(to=0).not_undone
 
 
+def test_files_that_were_set_aside_count_towards_the_cap(monkeypatch):
+    monkeypatch.setenv("FERRULE_CHECKPOINT_MB", "2")
+    chat = Chat()
+    for _ in range(6):
+        chat.turn(bash("head -c 600000 /dev/urandom > f"))
+        written = Path("f").read_bytes()
+        assert Path(chat.undo().set_aside, "f").read_bytes() == written
+        assert stored() < 2 << 20
+
+
 def test_a_session_that_is_not_kept_stores_nothing():
     assert Chat().turn(bash("touch f"), session=None) == ["[Created: f.]"]
     assert stored() == 0
@@ -292,7 +326,7 @@ agent = Agent(model, tools=ShellTools(), store={store!r})
 
 
 def test_a_kill_in_the_middle_of_a_command(tmp_path):
-    sh("mkdir d; echo 1 > d/f; echo 1 > a; echo 1 > mine")
+    sh("mkdir d; echo 1 > d/f; echo 1 > a; echo 1 > mine; mkdir old; echo 1 > old/f")
     store = str(tmp_path / "store.db")
     with program(store, "agent.run('Go.', session='s')") as child:
         while not Path("made").exists():
@@ -302,10 +336,12 @@ def test_a_kill_in_the_middle_of_a_command(tmp_path):
         while heartbeat.stat().st_mtime < Path("made").stat().st_mtime:
             time.sleep(0.02)
         child.kill()
-    time.sleep(0.2)  # What is written in the moment of the kill counts as the command's.
-    sh("echo later > mine; echo later > new")
+    listing = heartbeat.with_suffix(".listing")
+    asyncio.run(until(lambda: listing.exists() and b"old/f" in listing.read_bytes()))
+    sh("echo later > mine; echo later > new; rm -r old")
     rewind = Chat(store=store).undo()
-    assert sh("cat d/f a mine new") == "1\n1\nlater\nlater\n" and not Path("made").exists()
+    assert sh("cat d/f a mine new") == "1\n1\nlater\nlater\n"
+    assert sorted(os.listdir()) == ["a", "d", "mine", "new"]
     assert Path(rewind.set_aside, "a").read_text() == "2\n"
 
 

@@ -3,10 +3,12 @@
 import os
 import shutil
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 
 from ferrule.sandbox.environment import child_environment
 
+_MAX_LINK_BYTES = 8192
 _INERT = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--no-optional-locks")
 _SETTINGS_VARIABLES = (
     "HOME",
@@ -53,6 +55,34 @@ def staged_files(index: bytes) -> bytes | None:
         git(folder, "init", "--quiet", "--template=")
         Path(folder, "index").write_bytes(index)
         return git(folder, "ls-files", "--stage", "-z", GIT_INDEX_FILE=os.path.join(folder, "index"))
+
+
+def repository_top(folder: Path) -> Path | None:
+    """The nearest folder, from this one upwards, that has a `.git`."""
+    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+
+
+def has_tracked_files(folder: str) -> bool:
+    """Placeholders such as `.gitkeep` do not count. Git is asked again only when its index has changed."""
+    top = repository_top(Path(folder).parent)
+    if top is None:
+        return False
+    try:
+        git_folder = top / ".git"
+        if git_folder.is_file():  # A worktree or a submodule.
+            with git_folder.open("rb") as file:
+                git_folder = top / os.fsdecode(file.readline(_MAX_LINK_BYTES)).removeprefix("gitdir:").strip()
+        index = (git_folder / "index").stat()
+    except (OSError, ValueError):
+        return False
+    return _has_tracked_files(folder, (index.st_ino, index.st_size, index.st_ctime_ns))
+
+
+@lru_cache(maxsize=4096)
+def _has_tracked_files(folder: str, index_version: tuple[int, ...]) -> bool:
+    parent, name = os.path.split(folder)
+    paths = (git(parent, "--literal-pathspecs", "ls-files", "-z", "--", name) or b"").split(b"\0")[:-1]
+    return any(os.path.basename(path) not in (b".gitignore", b".gitkeep", b".keep") for path in paths)
 
 
 def git_folder_of(path: str) -> str | None:

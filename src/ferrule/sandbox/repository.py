@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ferrule.runtime.secrets import may_be_secret
-from ferrule.sandbox.git import git, git_text
+from ferrule.sandbox.git import git, git_text, repository_top
 from ferrule.sandbox.layout import Access, real
 from ferrule.sandbox.rebuildable import is_rebuildable
 
@@ -73,7 +73,7 @@ def repository_around(workspace: Path, home: Path) -> dict[Path, Access]:
 
     Of the rest, only what git tracks and the installed dependencies show.
     """
-    top = next((each for each in (workspace, *workspace.parents) if os.path.lexists(each / ".git")), None)
+    top = repository_top(workspace)
     if top is None or home.is_relative_to(top):
         return {}
     shown: dict[Path, Access] = dict.fromkeys(_linked_git_folders(top), "read")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from ferrule.sandbox.git import git_text
+from ferrule.sandbox.git import git_text, repository_top
 
 _START_UP = re.compile(r".*\.pth|(site|user)customize\.py", re.IGNORECASE)
 _MAX_BYTES = 1 << 20
@@ -15,7 +15,7 @@ _MAX_BYTES = 1 << 20
 
 def hooks_folder(folder: Path) -> Path | None:
     """Where `core.hooksPath` points, if `folder` lies in a repository."""
-    top = next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+    top = repository_top(folder)
     named = top and git_text(top, "config", "--type=path", "core.hooksPath")
     if not top or not named:
         return None

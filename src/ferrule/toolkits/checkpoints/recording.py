@@ -6,6 +6,7 @@ import contextlib
 import os
 import stat
 import threading
+import time
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -18,8 +19,10 @@ from ferrule.sandbox.git import git_folder_of
 from ferrule.sandbox.rebuildable import CACHES
 from ferrule.text.safe import one_line, storable
 from ferrule.toolkits.checkpoints import space
+from ferrule.toolkits.checkpoints.heartbeat import HEARTBEAT_SECONDS, Heartbeat
 from ferrule.toolkits.checkpoints.scanning import FOLDER, REBUILDABLE, State, Unlocked, scan, unsaved
-from ferrule.toolkits.checkpoints.store import HEARTBEAT_SECONDS, let_go, open_store
+from ferrule.toolkits.checkpoints.store import open_store
+from ferrule.toolkits.checkpoints.updating import update
 from ferrule.tools.context import RunContext
 
 MAX_JOURNALLED_PATHS = 1000
@@ -30,6 +33,7 @@ _Differences = dict[str, tuple[State | None, State | None]]
 _gaps: dict[str, str] = {}
 """What the last scan of each workspace could not cover, so that asking costs no further scan."""
 _jobs: dict[str, "Watch"] = {}
+"""The background jobs that are running, by their checkpoint."""
 
 
 async def coverage_caution(root: str, context: RunContext) -> str:
@@ -44,7 +48,7 @@ async def coverage_caution(root: str, context: RunContext) -> str:
 def _look_for_gap(root: str) -> str:
     try:
         with Unlocked() as unlocked:
-            return _too_large(scan(root, unlocked).beyond(space.budget()))
+            return _too_large(scan(root, unlocked).too_large(space.budget()))
     except OSError as error:
         return f"this folder: {error}"
 
@@ -62,7 +66,11 @@ def stop_jobs(checkpoints: Iterable[str]) -> None:
 
 
 class Watch:
-    """One command's checkpoints. `roots[0]` is the workspace, and the rest are further writable folders."""
+    """Finds what one command changes, and keeps checkpoints of it if the session can be rewound.
+
+    `roots[0]` is the workspace, and the rest are further writable folders. `contained` means that the command can
+    change nothing outside them, so that a rewind takes back all that it did.
+    """
 
     def __init__(
         self,
@@ -76,8 +84,8 @@ class Watch:
         self._roots, self._context = roots if context.run else [], context
         self._sandboxed, self._contained, self._background = sandboxed, contained, background
         self._id = os.urandom(12).hex()
-        self._heartbeats: dict[str, int] = {}
-        self._unkept: dict[str, dict[str, State]] = {}
+        self._heartbeats: dict[str, Heartbeat] = {}
+        self._scans_without_copies: dict[str, dict[str, State]] = {}
         self._changed: dict[str, _Differences] = {}
         self.created: list[str] = []
         """The full paths of what the command made, once it has ended."""
@@ -108,7 +116,7 @@ class Watch:
             raise
 
     def follow(self, job: Process) -> None:
-        """Go on until a background job ends, whose `end` then gives the note."""
+        """Keep watching until this background job ends."""
         self._job = job
         if self._heartbeats:
             _jobs[self._id] = self
@@ -119,7 +127,7 @@ class Watch:
             self._closed.result()
 
     async def end(self, *, has_connected: bool = False) -> str:
-        """Returns a note for the model on what changed, once."""
+        """Returns a note for the model on what changed. A second call returns no note."""
         self._is_over.set()
         await asyncio.wrap_future(self._closed)
         changed, self._changed = self._changed, {}
@@ -148,14 +156,14 @@ class Watch:
         return Checkpointed(self._context.call_id, root, self._id, self._contained)
 
     def _watch(self, opened: concurrent.futures.Future[None]) -> None:
-        """On a thread of its own, which outlives a cancelled call and the event loop of a job."""
+        """Runs on a thread of its own, since it must outlast a cancelled call, and the event loop that began a job."""
         try:
             for root in self._roots:
                 self._open(root)
             opened.set_result(None)
             while not self._is_over.wait(HEARTBEAT_SECONDS) and (self._job is None or self._job.running):
                 for heartbeat in self._heartbeats.values():
-                    os.utime(heartbeat)
+                    heartbeat.beat()
             for root in self._roots:
                 # If this fails, the checkpoint is closed later, as one that was killed.
                 with contextlib.suppress(OSError):
@@ -166,21 +174,20 @@ class Watch:
                 opened.set_exception(error)
         finally:
             for heartbeat in self._heartbeats.values():
-                let_go(heartbeat)
+                heartbeat.close()
             _jobs.pop(self._id, None)
             self._closed.set_result(None)
 
     def _open(self, root: str) -> None:
         try:
             if not self._context.kept:
-                self._unkept[root] = _states(root)
+                self._scans_without_copies[root] = _states(root)
                 return
             with open_store(root) as store:
-                _gaps[root] = _too_large(store.update(space.budget()))
+                _gaps[root] = _too_large(update(store, "before a command"))
                 sure = self._sandboxed and not self._background
-                self._heartbeats[root] = store.begin(
-                    self._id, self._session, background=self._background, sure=sure
-                )
+                store.begin(self._id, self._session, background=self._background, sure=sure)
+                self._heartbeats[root] = Heartbeat(root, store.folder, self._id)
         except OSError as error:
             _gaps[root] = f"this folder: {error}"
         if _gaps.get(root):
@@ -188,16 +195,17 @@ class Watch:
 
     def _close(self, root: str) -> _Differences:
         net: _Differences = {}
-        if root in self._unkept:
-            before, after = self._unkept[root], _states(root)
+        if root in self._scans_without_copies:
+            before, after = self._scans_without_copies[root], _states(root)
             net = {path: (before.get(path), after.get(path)) for path in before.keys() | after.keys()}
         elif root in self._heartbeats:
             with open_store(root) as store:
-                _gaps[root] = _too_large(store.update(space.budget()))
-                store.end(self._id)
+                _gaps[root] = _too_large(update(store, "after a command"))
+                store.end(self._id, time.time())
                 checkpoint = store.checkpoint(self._id)
             for change in checkpoint.changes if checkpoint else ():
-                net[change.path] = (net.get(change.path, (change.before,))[0], change.after)
+                first = net[change.path][0] if change.path in net else change.before
+                net[change.path] = (first, change.after)
             space.clean_up(root)
         return {path: (before, after) for path, (before, after) in net.items() if before != after}
 
@@ -205,17 +213,17 @@ class Watch:
 def _states(root: str) -> dict[str, State]:
     """For a session that nobody can rewind, nothing is copied."""
     with Unlocked() as unlocked:
-        result = scan(root, unlocked, is_work=lambda folder: False)
+        result = scan(root, unlocked, holds_work=lambda folder: False)
     return {
-        path: State(mode, unsaved(size, touched))
-        if not stat.S_ISDIR(mode)
-        else State(mode, REBUILDABLE if path in result.rebuildable else FOLDER)
-        for path, (mode, size, _, touched, _) in result.found.items()
+        path: State(status.mode, unsaved(status.size, status.changed_ns))
+        if not stat.S_ISDIR(status.mode)
+        else State(status.mode, REBUILDABLE if path in result.rebuildable else FOLDER)
+        for path, status in result.found.items()
     }
 
 
 def _describe(differences: _Differences) -> str:
-    """A folder that came or went stands for all that is in it, as `.git` does."""
+    """A folder that was created or deleted is named without its files, and so is `.git`."""
     groups: dict[str, dict[str, None]] = {"Created": {}, "Changed": {}, "Deleted": {}}
     for path, (before, after) in sorted(differences.items()):
         parent = differences.get(os.path.dirname(path))

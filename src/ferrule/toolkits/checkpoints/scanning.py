@@ -7,19 +7,28 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+import msgspec
+
 from ferrule.runtime.paths import data_folder
 from ferrule.runtime.protected import protected_files
-from ferrule.sandbox.git import git
+from ferrule.sandbox.git import has_tracked_files
 from ferrule.sandbox.rebuildable import CACHES, is_rebuildable
 
 MAX_ENTRIES = 500_000
 
-Status = tuple[int, int, int, int, int]
-"""Mode, size, modification time, change time and inode. A plain tuple, as there is one for every file."""
-
 FOLDER = "folder"
 REBUILDABLE = "rebuildable"
 UNSAVED = "unsaved"
+
+
+class Status(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What `stat` says of a path. If it is the same as before, so is the content."""
+
+    mode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+    inode: int
 
 
 class State(NamedTuple):
@@ -42,14 +51,14 @@ class TooManyFiles(OSError):
 
 @contextlib.contextmanager
 def readable(path: str) -> Iterator[None]:
-    """For just as long as opening a file takes, since its other hard links show its mode too."""
+    """Make a file readable while it is being opened. Any longer, and a scan of its hard links would see that mode."""
     with Unlocked() as unlocked:
         unlocked.open_up(path, os.R_OK)
         yield
 
 
 class Unlocked:
-    """Lends the owner the rights that a `chmod` took away, and sets `modes` on the way out."""
+    """Lends the owner rights that a `chmod` took away. On exit, each path in `modes` gets that mode."""
 
     def __init__(self) -> None:
         self.modes: dict[str, int] = {}
@@ -78,28 +87,21 @@ class Scan:
     rebuildable: set[str] = field(default_factory=set)
     """Folders that were not entered."""
 
-    def beyond(self, budget: int) -> list[str]:
+    def too_large(self, budget: int) -> list[str]:
         """The largest files, without which the rest take at most `budget` bytes."""
-        excess = sum(status[1] for status in self.found.values()) - budget
+        excess = sum(status.size for status in self.found.values()) - budget
         largest = []
-        for path in sorted(self.found, key=lambda path: -self.found[path][1]) if excess > 0 else ():
+        for path in sorted(self.found, key=lambda path: -self.found[path].size) if excess > 0 else ():
             largest.append(path)
-            if (excess := excess - self.found[path][1]) <= 0:
+            if (excess := excess - self.found[path].size) <= 0:
                 break
         return largest
 
 
-def has_tracked_files(folder: str) -> bool:
-    """Other than those which only keep a folder in git."""
-    parent, name = os.path.split(folder)
-    paths = (git(parent, "--literal-pathspecs", "ls-files", "-z", "--", name) or b"").split(b"\0")[:-1]
-    return any(os.path.basename(path) not in (b".gitignore", b".gitkeep", b".keep") for path in paths)
-
-
-def scan(root: str, unlocked: Unlocked, is_work: Callable[[str], bool] = has_tracked_files) -> Scan:
+def scan(root: str, unlocked: Unlocked, holds_work: Callable[[str], bool] = has_tracked_files) -> Scan:
     """Links are never followed. Ferrule's own data is left out: restoring a journal would undo the rewind.
 
-    A folder that looks rebuildable is entered after all if `is_work` says so.
+    A folder that looks rebuildable is entered after all if `holds_work` says so.
     """
     result = Scan()
     found, start = result.found, len(os.path.join(root, ""))
@@ -110,7 +112,7 @@ def scan(root: str, unlocked: Unlocked, is_work: Callable[[str], bool] = has_tra
         folder = pending.pop()
         entries = [] if folder != root and is_rebuildable(folder) else _entries(folder, unlocked)
         if folder != root and is_rebuildable(folder, [entry.name for entry in entries]):
-            if os.path.basename(folder) in CACHES or not is_work(folder):
+            if os.path.basename(folder) in CACHES or not holds_work(folder):
                 result.rebuildable.add(folder[start:])
                 continue
             entries = _entries(folder, unlocked)
@@ -124,9 +126,9 @@ def scan(root: str, unlocked: Unlocked, is_work: Callable[[str], bool] = has_tra
                 continue
             if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
                 times = status.st_mtime_ns, status.st_ctime_ns
-                found[path[start:]] = (mode, status.st_size, *times, status.st_ino)
+                found[path[start:]] = Status(mode, status.st_size, *times, status.st_ino)
             elif stat.S_ISDIR(mode):
-                found[path[start:]] = (mode, 0, 0, status.st_ctime_ns, status.st_ino)
+                found[path[start:]] = Status(mode, 0, 0, status.st_ctime_ns, status.st_ino)
                 pending.append(path)
         if len(found) > MAX_ENTRIES:
             raise TooManyFiles
