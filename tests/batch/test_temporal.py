@@ -40,3 +40,9 @@ def test_rows_run_on_a_worker_under_the_jobs_budget(temporal, provider, ferrule,
         assert ferrule(*batch, "--retry-failed").exit_code == 0
     assert [line["content"] for line in lines()] == [f"T{number}" for number in range(1, 7)]
     assert [headers["Authorization"] for headers in provider.headers] == ["Bearer of-the-worker"] * 7
+
+
+def test_flags_that_would_not_reach_the_workers_are_refused(ferrule):
+    batch = ["batch", "in.csv", "--prompt", "{{text}}", "--out", "out.jsonl", "--temporal", "127.0.0.1:0"]
+    refused = ferrule(*batch, "--instructions", "Be brief.")
+    assert refused.exit_code == 2 and "--instructions would not change" in refused.stderr

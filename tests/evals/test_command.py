@@ -53,6 +53,13 @@ def shop_model(body):
     return steps[1] if len(results) == 1 else " and ".join(results)
 
 
+def test_the_encoding_of_the_cases_can_be_named(ferrule, provider):
+    Path("cases.csv").write_bytes("input,label\ntrès,TRÈS\n".encode("mac_roman"))
+    Path("e.yaml").write_text('cases: cases.csv\nencoding: mac_roman\nchecks: [{equals: "{{label}}"}]')
+    assert ferrule("eval", "e.yaml", "--threshold", "100%").exit_code == 0
+    assert provider.requests[0]["messages"][-1]["content"] == "très"
+
+
 def test_exit_codes_and_the_report(ferrule, provider):
     write(TWO_PROMPTS, 8)
     done = ferrule("eval", "e.yaml")

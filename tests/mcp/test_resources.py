@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from click.testing import CliRunner
 from mcp.server.mcpserver import MCPServer
@@ -68,3 +70,14 @@ def test_a_server_without_resources_adds_no_tools_for_them():
 def test_the_command_lists_what_a_server_offers(url):
     shown = CliRunner().invoke(main, ["mcp", "list", url]).output
     assert "shelf://rules" in shown and "review(name, words)" in shown and "\x1b" not in shown
+
+
+def test_the_command_lists_the_servers_of_a_file_without_starting_them(tmp_path):
+    servers = {
+        "depot": {"command": "not-installed", "args": ["--key", "private"]},
+        "tracker": {"url": "http://127.0.0.1:1/private"},
+        "old": {"command": "x", "disabled": True},
+    }
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    shown = CliRunner().invoke(main, ["mcp", "list", "--config", str(tmp_path / "mcp.json")]).stdout
+    assert shown.split() == ["depot", "not-installed", "tracker", "127.0.0.1:1"]

@@ -93,6 +93,18 @@ def test_a_listed_port_of_this_machine_is_reached(site, entry):
     assert result == "from outside\n"
 
 
+def test_a_port_that_is_not_listed_is_explained(site):
+    code = f"import socket; socket.create_connection(('127.0.0.1', {site.port}))"
+    *refused, other = Chat([ShellTools(), PythonTools()]).turn(
+        bash(fetch(site.url)),
+        bash(f"{fetch(site.url)} | cat"),
+        call("run_python", code=code),
+        bash("echo 'The log says: connection refused'"),
+    )
+    assert all("allow localhost:PORT" in result for result in refused) and site.requests == []
+    assert "sandbox" not in other
+
+
 def test_the_users_own_proxy_is_used(site, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", f"http://me:pw@{site.host}")
     site.add("http://index.test/", "through the proxy")

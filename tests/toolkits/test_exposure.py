@@ -110,8 +110,9 @@ def test_what_an_mcp_server_says_is_outside_text():
         assert agent(READ, call("echo"), last, more=[server]).run("Go.").status == "paused"
 
 
-def test_a_users_tools_can_declare_the_same():
-    @tool(read_only=True)
+@pytest.mark.parametrize("declared", [{"read_only": True}, {}])
+def test_a_users_tools_count_too(declared):
+    @tool(**declared)
     def customer() -> str:
         return "Mina"
 

@@ -126,6 +126,26 @@ Agent(model, tools=FileTools(), store={store!r}).run("Go.", session="s")
     assert (os.listdir(), FILE.read_text()) == (["f"], "a=1")
 
 
+def test_a_kill_while_a_hard_link_is_overwritten_loses_no_content(tmp_path):
+    FILE.write_text("old, and longer")
+    os.link(FILE, tmp_path / "other name")
+    store = str(tmp_path / "store.db")
+    code = f"""
+import os, shutil
+from ferrule import Agent
+from ferrule.testing import ScriptedModel, call
+from ferrule.toolkits import FileTools
+shutil.copyfileobj = lambda source, target, _: (os.write(target.fileno(), b"n"), os.kill(os.getpid(), 9))
+model = ScriptedModel([call("write_file", path="f", content="new")])
+Agent(model, tools=FileTools(), store={store!r}).run("Go.", session="s")
+"""
+    subprocess.run([sys.executable, "-c", code])
+    (question,) = agent(store=store).resume("s").pending
+    (rescued,) = Path().glob(".ferrule-*")
+    assert (FILE.read_text(), rescued.read_text()) == ("nld, and longer", "new")
+    assert "partly written" in question.preview and rescued.name in question.preview
+
+
 def test_several_edits_in_one_call_are_all_made_or_none():
     FILE.write_bytes(b"a=1\r\nb=1\r\nc=1\r\n")
 

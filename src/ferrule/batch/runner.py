@@ -30,7 +30,7 @@ from ferrule.journal.records import AnyRecord, CallStarted, ModelReplied
 from ferrule.journal.state import State
 from ferrule.journal.store import child_sessions, live_records
 from ferrule.models import Fallback, Local
-from ferrule.models.hosted import HostedModel
+from ferrule.models.hosted import EmptyReplies, HostedModel
 from ferrule.run.spec import RunSpec
 from ferrule.runtime.threads import in_thread
 from ferrule.text.safe import storable
@@ -204,14 +204,13 @@ class Runner:
         text = BLOCKED * isinstance(error, Blocked) + text
         last_try = getattr(getattr(error, "reply", None), "content", None)
         outcome = await self._traced(replace(blank, content=last_try, error=storable(text)), records)
-        status = _status(error)
-        if status in (None, 502, 503, 504, 529):
+        if _may_be_an_outage(error):
             self._doubtful.append((outcome, state.usage, error))
         else:
             await self._record(outcome, state.usage)
         # Until a row has completed, even a bad request may be a mistake in the set-up.
         if not isinstance(error, Blocked):  # That is the agent working as it should.
-            self._note_failure(outcome, counts=status not in (400, 422) or not self._progress.completed)
+            self._note_failure(outcome, counts=not _is_the_rows_fault(error) or not self._progress.completed)
 
     def _note_failure(self, outcome: Outcome, *, counts: bool) -> None:
         self._failures_in_a_row += counts
@@ -259,12 +258,18 @@ def _is_no_answer(result: RunResult) -> bool:
     return result.status == "completed" and (result.refused or result.truncated or is_empty)
 
 
-def _status(error: Exception) -> int | None:
-    """None is a lost connection. An empty reply, or an error of another kind, is the row's own as a bad request is."""
-    if not isinstance(error, ModelError) or type(error) is ContextOverflow:
-        return 400
-    # The text is all that an error keeps on its way back from a worker.
-    return error.status or (None if error.retryable and "empty repl" not in str(error) else 400)
+def _may_be_an_outage(error: Exception) -> bool:
+    """A lost connection, or a status that says that the server is down or overloaded."""
+    if not isinstance(error, ModelError) or isinstance(error, ContextOverflow | EmptyReplies):
+        return False
+    return error.status in (502, 503, 504, 529) or (error.status is None and error.retryable)
+
+
+def _is_the_rows_fault(error: Exception) -> bool:
+    """A bad request, an empty reply, or anything that is no failure of the provider."""
+    if not isinstance(error, ModelError) or isinstance(error, ContextOverflow):
+        return True
+    return error.status in (None, 400, 422) and not _may_be_an_outage(error)
 
 
 def _fails_every_row(error: Exception) -> bool:

@@ -14,10 +14,10 @@ from ferrule.text.safe import one_line
 if TYPE_CHECKING:
     from ferrule.mcp import MCPTools
 
-_server = together(
-    click.argument("server"),
-    click.option("--config", metavar="FILE", help="The mcpServers file, or agent file, that names SERVER."),
+_config = click.option(
+    "--config", metavar="FILE", help="The mcpServers file, or agent file, that names SERVER."
 )
+_server = together(click.argument("server"), _config)
 
 
 def _find(server: str, config: str | None) -> MCPTools:
@@ -33,6 +33,17 @@ def _find(server: str, config: str | None) -> MCPTools:
     if server not in named:
         raise ConfigError(f"{config} has no server {server!r}. {suggest(server, named)}")
     return named[server]
+
+
+def _list_servers(config: str) -> None:
+    """None of them is started or contacted."""
+    from ferrule.mcp import MCPTools
+
+    rows = [[one_line(toolkit.name), one_line(toolkit.location)] for toolkit in MCPTools.from_config(config)]
+    if not rows:
+        raise ConfigError(f"{config} has no server that is switched on. Add one under mcpServers.")
+    print_table(rows)
+    remark("To see what one of them offers, add its name to this command.")
 
 
 def _paste(url: str) -> str:
@@ -63,10 +74,14 @@ def logout(server: str, config: str | None) -> None:
 
 
 @click.command("list")
-@_server
-def list_offers(server: str, config: str | None) -> None:
-    """Show the tools, resources and prompts of SERVER."""
-    with _find(server, config) as toolkit:
+@click.argument("server", required=False)
+@_config
+def list_offers(server: str | None, config: str | None) -> None:
+    """Show the tools, resources and prompts of SERVER. With --config alone, show the file's servers."""
+    if server is None and config is not None:
+        _list_servers(config)
+        return
+    with _find(server or "", config) as toolkit:
         rows = [("tool", tool.name, tool.description) for tool in toolkit]
         rows += [("resource", one.uri, one.description or one.name) for one in toolkit.list_resources()]
         for prompt in toolkit.list_prompts():

@@ -24,7 +24,9 @@ from ferrule.documents.reader import is_document
 from ferrule.documents.viewing import attachment, with_attachments
 from ferrule.errors import ConfigError
 from ferrule.journal.store import new_id
+from ferrule.messages import Media
 from ferrule.text.decoding import decode_text, encoding_of
+from ferrule.toolkits.exposure import as_attached
 
 _PIPE_WAIT_SECONDS = 2
 
@@ -60,22 +62,25 @@ def command(
     words = " ".join(word for word in prompt if word != "-")
     piped = _piped_input(wait=not words or "-" in prompt)
     encoding = encoding_of(piped) if piped and not is_document(piped, "") else None
-    text = "\n\n".join(
-        filter(str.strip, (words, decode_text(piped, encoding).strip("\r\n") if encoding else ""))
-    )
+    piped_text = decode_text(piped, encoding).strip("\r\n") if encoding else ""
+    if not words.strip():
+        words, piped_text = piped_text, ""
     is_file = bool(piped) and not encoding
-    if not (text or is_file or attach):
+    if not (words.strip() or is_file or attach):
         raise ConfigError('There is no prompt. Try: ferrule run "What is 23 * 47?"')
     _listen_to_terminal()
     described, attended = AgentFlags(**flags), is_attended()
     agent = described.build(store, attended=attended)
-    parts = with_attachments(text, attach, agent.model)
-    if is_file:
-        part = attachment(io.BytesIO(piped), "standard input", agent.model)
-        parts = [f"{parts[0]}\n\n{part}".lstrip(), *parts[1:]] if isinstance(part, str) else [*parts, part]
+    piped_part = attachment(io.BytesIO(piped), "standard input", agent.model) if is_file else piped_text
+    parts = _prompt(words, [piped_part, *with_attachments("", attach, agent.model)])
     spec = agent.start_spec(parts, new_id() if session is None else session)
     spec.origin = described.origin(attended=attended)
     show_run(agent, spec, as_json=as_json, store=store)
+
+
+def _prompt(words: str, attached: list[Media | str]) -> list[Media | str]:
+    texts = [as_attached("input", part) for part in attached if isinstance(part, str) and part.strip()]
+    return [words + "".join(texts), *(part for part in attached if isinstance(part, Media))]
 
 
 def _piped_input(*, wait: bool) -> bytes:

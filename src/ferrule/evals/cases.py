@@ -98,7 +98,7 @@ class Cases:
         wanted = {name: f"The check {check.name}" for check in definition.checks for name in check.columns}
         for requests in self.requests.values():
             wanted |= dict.fromkeys(requests.template.required, "The prompt")
-        options: BatchOptions = {"sheet": definition.sheet, "odd_rows": definition.odd_rows, "on_note": note}
+        options: BatchOptions = {**definition.reading, "on_note": note}
         columns: dict[str, None] = {}
         for given in as_rows(definition.cases, {*self._prompt_names, *wanted}, options):
             self.count += 1

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from ferrule.agent import Agent
 from ferrule.batch.job import Rows
+from ferrule.batch.options import BatchOptions, check_options
 from ferrule.batch.scoring.checks import named_checks
 from ferrule.batch.scoring.tally import read_share
 from ferrule.documents.tables.columns import RowTemplate
@@ -42,7 +43,7 @@ class Eval:
         deps_for: Builds a run's deps from its case's `deps`.
         threshold: The least score of each variant that is run.
         max_drop: The most that a variant may score under the baseline.
-        sheet, odd_rows: For a file of cases, as in a batch.
+        sheet, encoding, odd_rows: For a file of cases, as in a batch.
     """
 
     def __init__(
@@ -61,7 +62,8 @@ class Eval:
         threshold: float | str | None = None,
         max_drop: float | str | None = None,
         sheet: str | None = None,
-        odd_rows: Any = None,
+        encoding: str | None = None,
+        odd_rows: Literal["skip", "keep"] | None = None,
     ) -> None:
         given = {agents.name or "agent": agents} if isinstance(agents, Agent) else agents
         if not isinstance(given, Mapping) or not 0 < len(given) <= MAX_VARIANTS:
@@ -72,15 +74,16 @@ class Eval:
             raise ConfigError(f"repeat must be a whole number from 1 to {MAX_REPEAT}.")
         if not isinstance(prompt, str):
             raise ConfigError('prompt must be a template, such as "{{input}}".')
-        if odd_rows not in (None, "skip", "keep"):
-            raise ConfigError("odd_rows must be skip or keep.")
+        self.reading: BatchOptions = {"sheet": sheet, "encoding": encoding, "odd_rows": odd_rows}
+        """How a file of cases is read."""
+        check_options(self.reading)
         self.variants = {str(key): _variant(str(key), value, prompt) for key, value in given.items()}
         self.cases, self.checks, self.name, self.repeat = cases, named_checks(checks), name, repeat
         self.allow = (
             allow if isinstance(allow, bool) else sorted([allow] if isinstance(allow, str) else allow or ())
         )
         self.tool_results = read_tool_results(tool_results)
-        self.judge, self.deps_for, self.sheet, self.odd_rows = judge, deps_for, sheet, odd_rows
+        self.judge, self.deps_for = judge, deps_for
         self.threshold, self.max_drop = read_share(threshold, "threshold"), read_share(max_drop, "max_drop")
 
 

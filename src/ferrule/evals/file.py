@@ -36,21 +36,6 @@ _AGENT_KEYS = (
     "budget",
 )
 _VARIANT_KEYS = ("agent", "prompt", *_AGENT_KEYS)
-_KEYS = (
-    *(
-        "version",
-        "name",
-        "compare",
-        "cases",
-        "sheet",
-        "odd_rows",
-        "checks",
-        "repeat",
-        "allow",
-        "tool_results",
-    ),
-    *("judge", "deps_for", "threshold", "max_drop", *_VARIANT_KEYS),
-)
 _MAX_TYPED_LINE = 2000
 _POLICY: Any = bool | list[str]
 
@@ -66,7 +51,7 @@ def load_eval(path: str | os.PathLike[str]) -> Eval:
         )
     lines = re.split(r"\r\n?|\n", decode_text(Path(path).expanduser().read_bytes()))
     _refuse_cut_text(root, {at: line for at, line in enumerate(lines, 1) if " #" in line[:_MAX_TYPED_LINE]})
-    nodes = _filled(root, _KEYS)
+    nodes = _filled(root, ("version", "compare", "cases", "checks", *_READERS, *_VARIANT_KEYS))
     if "cases" not in nodes:
         raise ConfigError(
             f"{file.name} has no cases. Add `cases:` with a list of them, or the path of a file."
@@ -227,6 +212,7 @@ def _blamed(read: Any) -> Any:
 _READERS: dict[str, Any] = {
     "name": lambda node: node.read(str),
     "sheet": lambda node: node.read(str),
+    "encoding": lambda node: node.read(str),
     "odd_rows": lambda node: node.read(Literal["skip", "keep"]),
     "repeat": _repeat,
     "allow": _allow,

@@ -21,7 +21,7 @@ from ferrule.messages import AIMessage, HumanMessage
 from ferrule.runtime.blocking import run_blocking
 from ferrule.text.safe import one_line
 from ferrule.text.values import to_text
-from ferrule.toolkits.settings import require_positive
+from ferrule.toolkits.settings import require_positive, require_switch
 from ferrule.tools.base import EFFECTS, Tool, ToolOptions
 from ferrule.tools.result import MAX_RESULT_CHARS
 from ferrule.tools.toolkit import Toolkit, ToolkitOptions
@@ -74,12 +74,12 @@ class MCPTools(Toolkit):
             raise ConfigError(
                 "env= and cwd= go with command=, and headers= and oauth= with url=. Leave out the other kind."
             )
-        for option, value in (("trust_hints", trust_hints), ("resources", resources)):
-            if not isinstance(value, bool):
-                raise ConfigError(f"{option}= must be True or False, not {value!r}.")
+        require_switch(trust_hints=trust_hints, resources=resources)
         require_positive(float, timeout=timeout, connect_timeout=connect_timeout)
         require_positive(int, max_result_chars=max_result_chars)
         endpoint = address(url or "", headers, oauth) if command is None else program(command, env, cwd)
+        self.location = endpoint.label
+        """The server's host, or its program. The rest of the address and the arguments may hold keys."""
         self.problems: list[str] = []
         """Why tools that the server listed were left out."""
         self._named, self._label = bool(name), name or endpoint.label

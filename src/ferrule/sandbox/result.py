@@ -56,13 +56,13 @@ class CommandTool(FunctionTool[..., Any]):
     workspace: Workspace | None = None
 
     async def run(self, arguments: Arguments, context: RunContext) -> CommandResult:
-        return _widen(await super().run(arguments, context))
+        return _as_command_result(await super().run(arguments, context))
 
     async def execute(self, /, **args: Any) -> CommandResult:
-        return _widen(await super().execute(**args))
+        return _as_command_result(await super().execute(**args))
 
 
-def _widen(result: ToolResult) -> CommandResult:
+def _as_command_result(result: ToolResult) -> CommandResult:
     if isinstance(result, CommandResult):
         return result
-    return CommandResult(result.success, result.content, result.error)
+    return CommandResult(result.success, result.content, result.error, no_effect=result.no_effect)

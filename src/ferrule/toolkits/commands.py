@@ -1,6 +1,7 @@
 """What happens around every command and every piece of Python: checkpoints, and telling the model what was stopped."""
 
 import os
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -13,6 +14,10 @@ from ferrule.sandbox.workspace import SandboxOptions, Workspace
 from ferrule.toolkits.checkpoints.recording import Watch, coverage_caution
 from ferrule.tools.base import Effect
 from ferrule.tools.context import RunContext
+
+_REFUSED = re.compile(
+    r"connection refused|ECONNREFUSED|(failed to|could not|couldn't|can't) connect", re.IGNORECASE
+)
 
 
 def effects_under(options: SandboxOptions) -> list[Effect]:
@@ -68,7 +73,8 @@ async def supervised(
             f"[The change to {names} was taken back, because Python runs such files whenever it starts, also "
             "outside the sandbox. Ask the user.]"
         )
-    return result.noting(blocked_note(blocked)).noting(changes)
+    network = blocked_note(blocked) or (localhost_note(workspace, result) if confined else "")
+    return result.noting(network).noting(changes)
 
 
 def blocked_note(hosts: list[str]) -> str:
@@ -77,4 +83,18 @@ def blocked_note(hosts: list[str]) -> str:
     return (
         f"[The sandbox blocked the network for {', '.join(hosts)}. Retrying will not help. "
         "The user can allow a host with network= or --network.]"
+    )
+
+
+def localhost_note(workspace: Workspace, result: CommandResult) -> str:
+    """Other hosts are reached through the proxy, so a refused connection was one to the sandbox's own loopback.
+
+    Nothing of ours sees such a connection, which is why this goes by what the command printed.
+    """
+    printed = result.stderr if result.success else result.content + (result.error or "")
+    if workspace.has_whole_network or not _REFUSED.search(printed):
+        return ""
+    return (
+        "[The sandbox has a localhost of its own, with only the servers that your commands started. To reach one "
+        "that runs outside it, the user can allow localhost:PORT with network= or --network.]"
     )

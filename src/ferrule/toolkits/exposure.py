@@ -25,6 +25,11 @@ _READS_NOTHING |= {"add", "subtract", "multiply", "divide"}
 _LINK_END = r"""(?=[.,;:!?]*(?:[\s<>"'`)\]\\|。，]|$))"""
 
 
+def as_attached(kind: str, text: str) -> str:
+    """Text to add to a prompt that is not the user's own words. It counts as local data, and names no host."""
+    return f"{ATTACHED}{kind}>\n{text}\n</attached>"
+
+
 def ask_before_sending(
     parameter: str = "url",
     *,
@@ -79,13 +84,16 @@ def _runs_commands(effects: Collection[str]) -> bool:
 
 
 def _sources(records: Sequence[AnyRecord]) -> tuple[bool, bool]:
-    """Whether the model has been given local data, and outside text. A failed call's output counts too."""
+    """Whether the model has been given local data, and outside text.
+
+    A failed call's output counts too. A tool that declares no effects may have read anything, so it counts as local.
+    """
     local = outside = False
     for start, finish in _finished(records):
         # What a delegate read is among the records itself.
         if start.name not in _READS_NOTHING and finish.usage is None and finish.handoff is None:
             outside |= "network" in start.effects
-            local |= _runs_commands(start.effects) or bool(start.effects and "network" not in start.effects)
+            local |= _runs_commands(start.effects) or "network" not in start.effects
     return local or any(prompt.media or ATTACHED in prompt.content for prompt in _prompts(records)), outside
 
 

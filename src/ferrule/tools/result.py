@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ferrule.errors import FerruleError
+from ferrule.errors import FerruleError, ToolError
 from ferrule.messages import Media, ToolCall, ToolMessage, take_media
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import clip, storable
@@ -27,6 +27,8 @@ class ToolResult:
     """What the function returned, before it became text."""
     full: str | None = field(default=None, kw_only=True, repr=False, compare=False)
     """The whole content, when `content` had to be clipped."""
+    no_effect: bool = field(default=False, kw_only=True, repr=False, compare=False)
+    """The call changed nothing, so a rewind does not list it in `not_undone`."""
 
     def __post_init__(self) -> None:
         self.success = self.success and not self.error
@@ -54,6 +56,10 @@ class TimedOut(ToolResult):
     """The failure of a call that used up its `timeout`."""
 
 
+class Refused(ToolError):
+    """Raised by a tool that has not changed anything yet. Its result has `no_effect`."""
+
+
 def to_result(value: Any, limit: int = MAX_RESULT_CHARS) -> ToolResult:
     """Any return value as a result of at most `limit` characters that is safe to store and send."""
     if isinstance(value, ToolResult):
@@ -74,7 +80,7 @@ def to_result(value: Any, limit: int = MAX_RESULT_CHARS) -> ToolResult:
 
 
 def to_failure(error: BaseException, limit: int = MAX_RESULT_CHARS) -> ToolResult:
-    return to_result(ToolResult(False, error=_describe(error)), limit)
+    return to_result(ToolResult(False, error=_describe(error), no_effect=isinstance(error, Refused)), limit)
 
 
 def _describe(error: BaseException) -> str:

@@ -103,6 +103,8 @@ def command(
     )
     expected = options["expected"]
     against = scores.read_scorer(expected, scorer) if expected or scorer or field or threshold else None
+    if options["temporal"]:
+        _refuse_agent_flags(given)
     flags = AgentFlags(**given)
     flags = flags if flags.agent or flags.tools else replace(flags, tools="none")
     agent = flags.build(store or (None if options["temporal"] else ":memory:"))
@@ -130,6 +132,16 @@ def command(
         scores.print_score(out, score)
     scores.exit_on(below_threshold(out, score, threshold) if score else [])
     sys.exit(EXIT_ROWS_FAILED if progress.failed else EXIT_PAUSED if progress.paused else 0)
+
+
+def _refuse_agent_flags(flags: dict[str, Any]) -> None:
+    """Otherwise the results would seem to be those of an agent that never ran."""
+    given = [f"--{name.replace('_', '-')}" for name, value in flags.items() if value and name != "agent"]
+    if given:
+        raise ConfigError(
+            f"Workers run their own copy of the agent, which {' and '.join(given)} would not change. "
+            "Make the change in the agent's file, and restart the workers."
+        )
 
 
 def _read_prompt(text: str | None, file: IO[bytes] | None) -> str:

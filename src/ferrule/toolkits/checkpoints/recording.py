@@ -11,7 +11,6 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from ferrule.errors import ToolError
 from ferrule.journal.records import Checkpointed
 from ferrule.runtime.process import Process
 from ferrule.runtime.threads import in_thread
@@ -24,6 +23,7 @@ from ferrule.toolkits.checkpoints.scanning import FOLDER, REBUILDABLE, State, Un
 from ferrule.toolkits.checkpoints.store import open_store
 from ferrule.toolkits.checkpoints.updating import update
 from ferrule.tools.context import RunContext
+from ferrule.tools.result import Refused
 
 MAX_JOURNALLED_PATHS = 1000
 _NAMED_PATHS = 20
@@ -105,7 +105,7 @@ class Watch:
             await asyncio.wrap_future(opened)
             if self._context.kept and (gap := _gaps.get(self._roots[0])):
                 if not self._context.approved:
-                    raise ToolError(
+                    raise Refused(
                         f"Not run: undo cannot cover {gap}. Call again, and the user will be asked."
                     )
                 self._contained = False

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import keyword
+import operator
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, get_type_hints
+from functools import reduce
+from types import UnionType
+from typing import Any, get_args, get_type_hints
 
 from ferrule.tools.base import Tool
 from ferrule.tools.function import FunctionTool
@@ -51,7 +54,14 @@ def _returns(tool: Tool) -> str:
     from ferrule.tools.typeddicts import portable
 
     with suppress(KeyError, NameError, TypeError, PydanticUserError):
-        if (hint := get_type_hints(tool.function)["return"]) is not ToolResult:
+        hint = get_type_hints(tool.function)["return"]
+        if isinstance(hint, UnionType) and ToolResult in get_args(
+            hint
+        ):  # A script gets only such a result's text.
+            hint = reduce(
+                operator.or_, (str if member is ToolResult else member for member in get_args(hint))
+            )
+        if hint is not ToolResult:
             schema = TypeAdapter(portable(hint)).json_schema(mode="serialization")
             return _type(schema, schema)
     return "Any"

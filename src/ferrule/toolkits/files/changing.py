@@ -1,4 +1,4 @@
-"""The one way a file changes: take its turn, plan, record how to undo it, check again, write."""
+"""How a file tool changes a file: lock it, plan the change, record how to undo it, check again, and write."""
 
 import asyncio
 import contextlib
@@ -24,6 +24,7 @@ from ferrule.toolkits.files.disk import (
     read_span,
     remove_leftovers,
     replace_content,
+    rescue_path,
     size_of,
     spliced,
 )
@@ -31,6 +32,7 @@ from ferrule.toolkits.files.paths import Scope, explained
 from ferrule.toolkits.files.plans import FilePlan
 from ferrule.toolkits.files.seen import Seen, Version, version_of
 from ferrule.tools.context import RunContext
+from ferrule.tools.result import Refused, ToolResult
 
 MAX_UNDO_BYTES = 10 << 20
 RESULT_DIFF_CHARS = 3000
@@ -46,7 +48,6 @@ class _Prepared:
     stale: bool
     records: list[FileChanged]
     report: str
-    needed: bool = True
 
 
 @dataclass
@@ -63,12 +64,14 @@ class Change:
         except ToolError as error:
             return f"This call would fail: {error}"
 
-    async def apply(self, context: RunContext, seen: Seen) -> str:
-        with explained(self.action, self.path):
+    async def apply(self, context: RunContext, seen: Seen) -> str | ToolResult:
+        with self._refusing():
             real, identity = await in_thread(self._locate)
-        async with _turn(identity):
-            with explained(self.action, self.path):
+        async with _locked(identity):
+            with self._refusing():
                 prepared = await in_thread(self._prepare, real, context, seen)
+            if prepared is None:
+                return ToolResult(content=f"{self.scope.show(real)} already has this text.", no_effect=True)
             for record in prepared.records:
                 await context.record(record)
             with explained(self.action, self.path):
@@ -76,10 +79,19 @@ class Change:
                 try:
                     await asyncio.shield(writing)
                 except asyncio.CancelledError:
-                    # The thread writes on, so the file's turn is not over.
+                    # The thread goes on writing, so the file must stay locked.
                     await asyncio.gather(writing, return_exceptions=True)
                     raise
         return prepared.report
+
+    @contextlib.contextmanager
+    def _refusing(self) -> Iterator[None]:
+        """Around what comes before the write."""
+        try:
+            with explained(self.action, self.path):
+                yield
+        except ToolError as error:
+            raise Refused(str(error)) from error
 
     def _locate(self) -> tuple[str, Hashable]:
         real = self.scope.resolve(self.path, changing=True, follow=self.action != "delete")
@@ -89,6 +101,11 @@ class Change:
 
     @contextlib.contextmanager
     def _opened(self, real: str) -> Iterator[IO[bytes] | None]:
+        if os.path.lexists(rescue := rescue_path(real)):
+            raise ToolError(
+                f"{self.scope.show(real)} may be partly written, as an earlier write to it was interrupted. All of "
+                f"the new content is in {self.scope.show(rescue)}. Ask the user to compare the two and delete that."
+            )
         with open_content(real) or contextlib.nullcontext() as file:
             if file is not None and _is_read_only(real):
                 raise ToolError(f"{self.scope.show(real)} is read-only. Ask the user to make it writable.")
@@ -108,7 +125,8 @@ class Change:
             stamp = f"\t(sha256 {digest(file)[:16]})" if file and plan.blind else ""
             return f"--- {old}{stamp}\n+++ {new}\n{diff}"
 
-    def _prepare(self, real: str, context: RunContext, seen: Seen) -> _Prepared:
+    def _prepare(self, real: str, context: RunContext, seen: Seen) -> _Prepared | None:
+        """None if the file is already as it should be."""
         name = self.scope.show(real)
         self.scope.admit(self.path, real, changing=True, approved=context.approved)
         remove_leftovers(real)
@@ -126,13 +144,11 @@ class Change:
             if stale:
                 report += "\n[The file has also changed elsewhere since you read it. Read it again.]"
             if file and plan.splices and all(_changes_nothing(file, splice) for splice in plan.splices):
-                return _Prepared(plan, version, stale, [], f"{name} already has this text.", needed=False)
+                return None
             records = _records(real, name, file, plan, context.call_id) if context.run else []
             return _Prepared(plan, version, stale, records, report)
 
     def _commit(self, real: str, prepared: _Prepared, seen: Seen) -> None:
-        if not prepared.needed:
-            return
         is_own = prepared.version is None or real in own_files()
         with self._opened(real) as file:
             if version_of(file) != prepared.version:
@@ -186,22 +202,22 @@ def _records(path: str, name: str, file: IO[bytes] | None, plan: FilePlan, call_
     ]
 
 
-_turns: dict[Hashable, Future[None]] = {}
+_locks: dict[Hashable, Future[None]] = {}
 
 
 @contextlib.asynccontextmanager
-async def _turn(identity: Hashable) -> AsyncIterator[None]:
+async def _locked(identity: Hashable) -> AsyncIterator[None]:
     """A lock on one file, across the threads and event loops of this process."""
     mine: Future[None] = Future()
     mine.set_running_or_notify_cancel()  # So that a waiter's cancellation cannot reach it.
-    while (holder := _turns.setdefault(identity, mine)) is not mine:
+    while (holder := _locks.setdefault(identity, mine)) is not mine:
         await asyncio.wrap_future(holder)
     try:
         yield
     finally:
-        _turns.pop(identity, None)
+        _locks.pop(identity, None)
         mine.set_result(None)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_turns.clear)
+    os.register_at_fork(after_in_child=_locks.clear)

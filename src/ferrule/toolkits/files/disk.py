@@ -111,6 +111,11 @@ def staging_path(path: str) -> str:
     return f"{_staging_prefix(path)}{os.urandom(4).hex()}.tmp"
 
 
+def rescue_path(path: str) -> str:
+    """Where the new content is while a file is overwritten in place. After a crash it is the only whole version."""
+    return f"{_staging_prefix(path)}.new"
+
+
 def remove_leftovers(*paths: str) -> None:
     """Remove the copies that a process left beside these files when it was killed while writing them."""
     prefixes = set(map(_staging_prefix, paths))
@@ -174,20 +179,26 @@ def _take_identity(staged: str, path: str, old: os.stat_result) -> bool:
 
 
 def _overwrite(path: str, staged: str) -> None:
-    with open(staged, "rb") as source, open_file(path, "r+b") as target:
+    rescue = rescue_path(path)
+    with open_file(path, "r+b") as target:
+        os.replace(staged, rescue)
         # The file grows first, so that a full disk stops this before any old byte is lost.
-        size = source.seek(size_of(target))
+        size = size_of(target)
         try:
-            while chunk := source.read(CHUNK):
-                while chunk:
-                    chunk = chunk[os.write(target.fileno(), chunk) :]
+            with open(rescue, "rb") as source:
+                source.seek(size)
+                while chunk := source.read(CHUNK):
+                    while chunk:
+                        chunk = chunk[os.write(target.fileno(), chunk) :]
         except OSError:
             os.ftruncate(target.fileno(), size)
+            os.unlink(rescue)
             raise
-    with open(staged, "rb") as source, open_file(path, "r+b") as target:
+    with open(rescue, "rb") as source, open_file(path, "r+b") as target:
         shutil.copyfileobj(source, target, CHUNK)
         target.truncate()
         _flush(target)
+    os.unlink(rescue)
 
 
 def _flush(file: IO[bytes]) -> None:

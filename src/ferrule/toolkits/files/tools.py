@@ -154,7 +154,7 @@ class _Files:
 
     async def write_file(
         self, path: PathText, content: str, encoding: str | None = None, *, run: RunContext
-    ) -> str:
+    ) -> str | ToolResult:
         """Create a text file and its folders, or replace a whole file. To change a part, use edit_file.
 
         Args:
@@ -174,7 +174,7 @@ class _Files:
         more_edits: Annotated[list[Edit], Field(max_length=MAX_EDITS)] | None = None,
         *,
         run: RunContext,
-    ) -> str:
+    ) -> str | ToolResult:
         """Replace exact text in a file. old_str must occur exactly once, unless replace_all is true.
 
         Args:
@@ -188,7 +188,7 @@ class _Files:
         change = _edit(self._scope(run), path, old_str, new_str, replace_all, encoding, more_edits)
         return await change.apply(run, seen_by(run, self.seen))
 
-    async def delete_file(self, path: PathText, *, run: RunContext) -> str:
+    async def delete_file(self, path: PathText, *, run: RunContext) -> str | ToolResult:
         """Delete one file. Directories cannot be deleted.
 
         Args:

@@ -17,6 +17,7 @@ from ferrule.toolkits.http.content import read_body
 from ferrule.toolkits.http.guard import Guard, Headers, read_url
 from ferrule.toolkits.settings import require_positive, require_switch
 from ferrule.tools import Toolkit, ToolResult, tool
+from ferrule.tools.result import Refused
 from ferrule.tools.toolkit import ToolkitOptions
 
 PAGE_CHARS = 28_000
@@ -80,9 +81,9 @@ class HttpTools(Toolkit):
         """
         data = _as_text(body, content_type).encode(errors="replace")
         if len(data) > MAX_BODY_BYTES:
-            raise ToolError(f"The body has {len(data):,} bytes, and the limit is {MAX_BODY_BYTES:,}.")
+            raise Refused(f"The body has {len(data):,} bytes, and the limit is {MAX_BODY_BYTES:,}.")
         if content_type and not (content_type.isascii() and content_type.isprintable()):
-            raise ToolError("content_type must be one line, such as text/csv.")
+            raise Refused("content_type must be one line, such as text/csv.")
         return await self._call(url, Body(data, content_type or _content_type(data)), 0)
 
     async def _call(self, address: str, body: Body | None, offset: int) -> ToolResult:
@@ -96,7 +97,7 @@ class HttpTools(Toolkit):
                 f"The request to {url.origin()} timed out after {self._timeout:g} s.{fate}"
             ) from None
         except ToolError as error:
-            raise ToolError(self._guard.hide(str(error))) from None
+            raise type(error)(self._guard.hide(str(error))) from None
         # Hidden before paging, so that no page can hold half a secret.
         text = await in_thread(lambda: self._guard.hide(read_body(reply)))
         status = one_line(self._guard.hide(f"HTTP {reply.status} {reply.reason}"))

@@ -11,6 +11,7 @@ from ferrule.errors import ToolError
 from ferrule.runtime import net
 from ferrule.text.safe import one_line
 from ferrule.toolkits.http.guard import Guard, not_public, read_url
+from ferrule.tools.result import Refused
 
 MAX_REDIRECTS = 10
 
@@ -63,7 +64,7 @@ async def _request(url: URL, body: Body | None, guard: Guard, limit: int, trust_
     guard.check(url)
     proxy = net.proxy_for(url)
     if proxy and not (trust_proxy or guard.names(url)):
-        raise ToolError(
+        raise Refused(
             f"{url.origin()} would be reached through a proxy, where its address cannot be checked. "
             "The user can name it in allowed_domains, or pass trust_proxy=True to HttpTools."
         )

@@ -13,6 +13,7 @@ from ferrule.runtime.hosts import Site, as_address, canonical, is_local, is_publ
 from ferrule.runtime.protected import redact
 from ferrule.runtime.secrets import protect_if_secret
 from ferrule.text.safe import one_line
+from ferrule.tools.result import Refused
 
 MAX_URL_CHARS = 16_000
 
@@ -27,7 +28,7 @@ _SHORTEST_SECRET = 4
 
 def read_url(text: str, base: URL | None = None) -> URL:
     if len(text) > MAX_URL_CHARS:
-        raise ToolError(f"The URL is longer than {MAX_URL_CHARS:,} characters. Shorten it.")
+        raise Refused(f"The URL is longer than {MAX_URL_CHARS:,} characters. Shorten it.")
     try:
         join = (base or URL()).join
         url = canonical(join(URL(text.strip())))
@@ -35,9 +36,9 @@ def read_url(text: str, base: URL | None = None) -> URL:
         escaped = quote(_LONE_PERCENT.sub("%25", text.strip()), _URL_MARKS, errors="surrogateescape")
         written = join(URL(escaped, encoded=True))
     except ValueError:
-        raise ToolError(f"{one_line(text, 200)!r} is not a full http:// or https:// URL.") from None
+        raise Refused(f"{one_line(text, 200)!r} is not a full http:// or https:// URL.") from None
     if url.user or url.password:
-        raise ToolError(f"The URL for {url.host} holds a user name or password, which is not allowed.")
+        raise Refused(f"The URL for {url.host} holds a user name or password, which is not allowed.")
     path = url.raw_path if "/." in written.path else written.raw_path
     return URL(f"{url.origin()}{path}?{written.raw_query_string}", encoded=True)
 
@@ -110,7 +111,7 @@ class Guard:
         """Refuse what the URL alone shows to be out of bounds."""
         if not any(site.covers(url) for site in self._sites):
             allowed = ", ".join(self.entries) or "none"
-            raise ToolError(f"{url.origin()} is not an allowed domain. Allowed: {allowed}.")
+            raise Refused(f"{url.origin()} is not an allowed domain. Allowed: {allowed}.")
         host = url.raw_host or ""
         address = as_address(host)
         if not self.names(url) and (is_local(host) or (address and not is_public(address))):
@@ -125,8 +126,8 @@ class Guard:
         return vouched or is_public(address)
 
 
-def not_public(url: URL) -> ToolError:
-    return ToolError(
+def not_public(url: URL) -> Refused:
+    return Refused(
         f"{url.origin()} is at a private, loopback or reserved address, so it was refused. "
         "The user can permit it by naming it in allowed_domains."
     )

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import Field
 
-from ferrule.errors import ConfigError, ToolError
+from ferrule.errors import ConfigError
 from ferrule.runtime.threads import in_thread
 from ferrule.sandbox.layout import real
 from ferrule.sandbox.pythons import environment_for
@@ -23,6 +23,7 @@ from ferrule.toolkits.python.pool import Pool
 from ferrule.toolkits.settings import require_seconds
 from ferrule.tools.base import Arguments, ToolOptions
 from ferrule.tools.context import RunContext
+from ferrule.tools.result import Refused
 from ferrule.tools.toolkit import Toolkit
 
 MAX_CODE_CHARS = 1_000_000
@@ -106,9 +107,9 @@ class _Runner:
         root = self._workspace.path
         found = real(root / path.replace("\0", "\ufffd"))
         if not found.is_relative_to(root):
-            raise ToolError(f"{path!r} is outside the working directory, {root}. Run a file inside it.")
+            raise Refused(f"{path!r} is outside the working directory, {root}. Run a file inside it.")
         if not os.path.isfile(found):
-            raise ToolError(f"There is no file {path!r} in {root}. Check the path, or write the file first.")
+            raise Refused(f"There is no file {path!r} in {root}. Check the path, or write the file first.")
         return str(found)
 
 

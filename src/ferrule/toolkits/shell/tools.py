@@ -7,7 +7,7 @@ from typing import Annotated, Unpack
 
 from pydantic import Field
 
-from ferrule.errors import ConfigError, ToolError, refuse_unknown
+from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.runtime.process import Process
 from ferrule.runtime.threads import in_thread
 from ferrule.sandbox.result import CommandResult, CommandTool, report
@@ -25,6 +25,7 @@ from ferrule.toolkits.shell.filtering import check_pattern, matching_lines
 from ferrule.toolkits.shell.jobs import BackgroundJob, find_job, start_job
 from ferrule.tools.base import Arguments
 from ferrule.tools.context import RunContext
+from ferrule.tools.result import Refused
 from ferrule.tools.toolkit import Toolkit
 
 MAX_TIMEOUT = 3600
@@ -135,13 +136,11 @@ async def _finish(process: Process, timeout: float) -> CommandResult:
 
 def _check_command(command: str) -> None:
     if not command.strip():
-        raise ToolError("The command is empty. Pass the bash command to run.")
+        raise Refused("The command is empty. Pass the bash command to run.")
     if "\0" in command:
-        raise ToolError(r"A command cannot hold a NUL character. To make one, use printf '\0'.")
+        raise Refused(r"A command cannot hold a NUL character. To make one, use printf '\0'.")
     if len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
-        raise ToolError(
-            f"The command is over {MAX_COMMAND_BYTES:,} bytes. Write long text to a file in parts."
-        )
+        raise Refused(f"The command is over {MAX_COMMAND_BYTES:,} bytes. Write long text to a file in parts.")
 
 
 def _preview(arguments: Arguments) -> str:
