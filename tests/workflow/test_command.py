@@ -125,3 +125,28 @@ def test_check_warns_of_a_placeholder_that_nothing_fills(ferrule, source, warns)
     workflow.save("w.yaml")
     done = ferrule("check", "w.yaml")
     assert (done.exit_code, "a.prompt: Nothing fills {{topic}}" in done.stdout) == (0, warns)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "needs_trust"),
+    [
+        ("ShellTools", {"sandbox": False}, True),
+        ("PythonTools", {"python": "./tool"}, True),
+        ("FileTools", {"allow_secrets": ".env"}, True),
+        ("FileTools", {"allowed_paths": ["data", ".."]}, True),
+        ("FileTools", {"allowed_paths": "link"}, True),
+        ("ShellTools", {"write_paths": "~"}, True),
+        ("SqlTools", {"url": "sqlite:///../other.db"}, True),
+        ("Knowledge", {"paths": "..", "question": "Why?", "embedder": "none"}, True),
+        ("FileTools", {"allowed_paths": "data"}, False),
+        ("HttpTools", {"allowed_domains": "example.com"}, False),
+    ],
+)
+def test_a_file_leaves_the_sandbox_or_the_working_directory_only_when_trusted(
+    ferrule, tmp_path, kind, settings, needs_trust
+):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path.parent)
+    Workflow().add("n", kind, settings).save("w.yaml")
+    done = ferrule("run", "w.yaml")
+    assert (done.exit_code, "add --trust" in done.stderr) == ((2, True) if needs_trust else (0, False))

@@ -166,11 +166,11 @@ class Layout:
 
     def cautions(self, *, grave: bool = False) -> list[Problem]:
         return [
-            self._document.problem(id, port, message)
+            self._document.problem(id, caution.port, caution.message)
             for id, placed in self.nodes.items()
             if placed.kind.cautions
-            if not grave or (placed.kind.is_grave and placed.kind.is_grave(placed.values, placed.feeds))
-            for port, message in placed.kind.cautions(placed.values, placed.feeds)
+            for caution in placed.kind.cautions(placed.values, placed.feeds)
+            if caution.is_grave or not grave
         ]
 
     def warnings(self) -> list[Problem]:

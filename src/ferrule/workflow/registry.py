@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +13,8 @@ from ferrule.graph.plan import check_node_name
 from ferrule.graph.scheduler import NodeAttempt
 from ferrule.runtime.signatures import inspect_signature
 from ferrule.tools.context import RunContext, is_context
+from ferrule.tools.docstring import read_docstring
+from ferrule.workflow.cautions import Caution
 from ferrule.workflow.ports import NO_DEFAULT, Port
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -51,9 +52,9 @@ class NodeType:
     read_signature: Callable[[], Signature] = field(repr=False)
     idempotent: bool = False
     check: Check | None = field(default=None, repr=False)
-    cautions: Check | None = field(default=None, repr=False)
-    is_grave: Callable[[Mapping[str, Any], Collection[str]], bool] | None = field(default=None, repr=False)
-    """Whether its cautions are such that someone must agree to them."""
+    cautions: Callable[[Mapping[str, Any], Collection[str]], Iterable[Caution]] | None = field(
+        default=None, repr=False
+    )
     warnings: Callable[[Mapping[str, Any], Feeds], Iterable[tuple[str, str]]] | None = field(
         default=None, repr=False
     )
@@ -114,7 +115,7 @@ def register(kind: NodeType) -> None:
 
 
 def from_function(function: Callable[..., Any], options: NodeOptions) -> NodeType:
-    summary = inspect.cleandoc(function.__doc__ or "").partition("\n\n")[0].partition("\nArgs:")[0]
+    summary = read_docstring(function.__doc__, ())[0].partition("\n\n")[0]
     return NodeType(
         options.get("name") or getattr(function, "__name__", ""),
         options.get("category", "Custom"),
@@ -160,10 +161,8 @@ def node(function: Any = None, /, **options: Unpack[NodeOptions]) -> Any:
 
 
 def _read_signature(function: Callable[..., Any], output: str | None) -> Signature:
-    import docstring_parser
-
-    notes = {p.arg_name: p.description or "" for p in docstring_parser.parse(function.__doc__ or "").params}
     signature = inspect_signature(function)
+    _, notes = read_docstring(function.__doc__, signature.parameters)
     inputs, injected = {}, {}
     for name, parameter in signature.parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):

@@ -132,7 +132,7 @@ class Workflow(Document, Runnable[Any, WorkflowResult]):
     def cautions(self, inputs: Inputs = None, *, grave: bool = False) -> list[Problem]:
         """Settings to read before running someone else's file: where keys go, and what tools can reach.
 
-        With `grave`, only those that send a variable to an address of the file's choice, or start a program.
+        With `grave`, only those that hand out a secret, run code unconfined, or leave the working directory.
         """
         return Layout(self, inputs or {}).cautions(grave=grave)
 

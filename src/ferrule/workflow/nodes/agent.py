@@ -16,8 +16,8 @@ from ferrule.events import Notice, ignore
 from ferrule.graph.scheduler import NodeAttempt
 from ferrule.journal.store import CHILD_MARK
 from ferrule.run.spec import RunSpec
-from ferrule.runtime.secrets import hide_passwords
 from ferrule.sessions import copy_session
+from ferrule.workflow.cautions import Caution, given_ports, shown_value
 from ferrule.workflow.nodes.answers import WholeAnswers, declared_part
 from ferrule.workflow.nodes.data import parse_json
 from ferrule.workflow.nodes.providers import PROVIDERS, ModelChoice, announce, provider_name
@@ -79,7 +79,7 @@ class AgentOutputs(TypedDict):
 
 
 def _check(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[tuple[str, str]]:
-    given = {port for port, value in values.items() if value} | set(connected)
+    given = given_ports(values, connected)
     provider = values.get("provider") or ""
     if provider == "custom" and "base_url" not in given:
         yield "base_url", "A custom provider needs the address of its endpoint."
@@ -89,27 +89,15 @@ def _check(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[tu
         yield "model", "Name the model that this provider should run."
 
 
-def _cautions(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[tuple[str, str]]:
-    def shown(port: str) -> str:
-        return "whatever another node gives" if port in connected else hide_passwords(values.get(port) or "")
-
-    if shown("api_key_env"):
-        otherwise = "the earlier agent's endpoint" if _inherits(values, connected) else "the provider"
-        yield (
-            "api_key_env",
-            f"The value of {shown('api_key_env')} is sent to {shown('base_url') or otherwise}.",
-        )
-    elif shown("base_url"):
-        yield "base_url", f"Prompts and tools' results are sent to {shown('base_url')}."
-
-
-def _inherits(values: Mapping[str, Any], connected: Collection[str]) -> bool:
-    return "agent" in connected and not values.get("provider")
-
-
-def _sends_a_variable(values: Mapping[str, Any], connected: Collection[str]) -> bool:
-    given = {port for port, value in values.items() if value} | set(connected)
-    return "api_key_env" in given and ("base_url" in given or _inherits(values, connected))
+def _cautions(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[Caution]:
+    variable, address = (shown_value(port, values, connected) for port in ("api_key_env", "base_url"))
+    if not address and variable and "agent" in connected and not values.get("provider"):
+        address = "the earlier agent's endpoint"
+    if variable:
+        message = f"The value of {variable} is sent to {address or 'the provider'}."
+        yield Caution("api_key_env", message, is_grave=bool(address))
+    elif address:
+        yield Caution("base_url", f"Prompts and tools' results are sent to {address}.")
 
 
 def _warnings(values: Mapping[str, Any], feeds: Feeds) -> Iterator[tuple[str, str]]:
@@ -128,7 +116,7 @@ def ruleset(
     return Ruleset(name, [line for text in rules for line in text.splitlines()])
 
 
-@built_in("Agent", "Agents", check=_check, cautions=_cautions, is_grave=_sends_a_variable, warnings=_warnings)
+@built_in("Agent", "Agents", check=_check, cautions=_cautions, warnings=_warnings)
 async def agent_node(
     attempt: NodeAttempt,
     agent: Annotated[

@@ -8,6 +8,7 @@ import msgspec
 from ferrule.errors import ConfigError
 from ferrule.text.safe import one_line
 from ferrule.tools import RunContext
+from ferrule.workflow.cautions import Caution, leaves_working_directory
 from ferrule.workflow.ports import PortOptions
 from ferrule.workflow.registry import built_in
 from ferrule.workflow.secrets import find_secret
@@ -18,7 +19,7 @@ class Found(TypedDict):
     passages: Annotated[list[dict[str, Any]], PortOptions("Each with its path, page, section and text.")]
 
 
-def _cautions(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[tuple[str, str]]:
+def _cautions(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[Caution]:
     effects = {
         "paths": "is read",
         "index": "gets the documents' text",
@@ -26,9 +27,10 @@ def _cautions(values: Mapping[str, Any], connected: Collection[str]) -> Iterator
     }
     for port, effect in effects.items():
         if port in connected:
-            yield port, f"Another node decides what {effect}."
+            yield Caution(port, f"Another node decides what {effect}.", is_grave=port != "embedder")
         elif values.get(port) not in (None, "", "local", "none"):
-            yield port, f"{one_line(repr(values[port]), 200)} {effect}."
+            is_grave = port != "embedder" and leaves_working_directory(values[port])
+            yield Caution(port, f"{one_line(repr(values[port]), 200)} {effect}.", is_grave)
 
 
 @built_in("Knowledge", "Data", cautions=_cautions)

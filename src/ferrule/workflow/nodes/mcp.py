@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import ConfigError
 from ferrule.runtime.protected import protect_key
-from ferrule.runtime.secrets import hide_passwords, protect_if_secret
+from ferrule.runtime.secrets import protect_if_secret
+from ferrule.workflow.cautions import Caution, given_ports, shown_value
 
 if TYPE_CHECKING:
     from ferrule.mcp import MCPTools
@@ -38,12 +40,8 @@ def _variable(name: str) -> str:
     return value
 
 
-def _given(values: Mapping[str, Any], connected: Collection[str]) -> set[str]:
-    return {port for port, value in values.items() if value} | set(connected)
-
-
 def check(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[tuple[str, str]]:
-    given = _given(values, connected)
+    given = given_ports(values, connected)
     if len(given & {"command", "url"}) != 1:
         yield "command", "Give either command or url."
     elif {"command", "api_key_env"} <= given:
@@ -52,22 +50,18 @@ def check(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[tup
         yield "pass_env", "This goes with command. Name the variable with the token in api_key_env."
 
 
-def cautions(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[tuple[str, str]]:
-    def shown(port: str) -> str:
-        value = values.get(port, "")
-        text = value if isinstance(value, str) else ", ".join(value)
-        return "whatever another node gives" if port in connected else hide_passwords(text)
-
+def cautions(values: Mapping[str, Any], connected: Collection[str]) -> Iterator[Caution]:
+    shown = partial(shown_value, values=values, connected=connected)
     if shown("command"):
         variables = shown("pass_env") and f", with the values of {shown('pass_env')}"
-        yield "command", f"This runs as you, outside the sandbox{variables}: {shown('command')}"
+        yield Caution(
+            "command", f"This runs as you, outside the sandbox{variables}: {shown('command')}", is_grave=True
+        )
     elif shown("api_key_env"):
-        yield "api_key_env", f"The value of {shown('api_key_env')} is sent to {shown('url')}."
-    elif "sign_in" in _given(values, connected):
-        yield "sign_in", f"This acts under your sign-in at {shown('url')}."
+        yield Caution(
+            "api_key_env", f"The value of {shown('api_key_env')} is sent to {shown('url')}.", is_grave=True
+        )
+    elif "sign_in" in given_ports(values, connected):
+        yield Caution("sign_in", f"This acts under your sign-in at {shown('url')}.", is_grave=True)
     elif shown("url"):
-        yield "url", f"The arguments of calls are sent to {shown('url')}."
-
-
-def is_grave(values: Mapping[str, Any], connected: Collection[str]) -> bool:
-    return bool(_given(values, connected) & {"command", "api_key_env", "sign_in"})
+        yield Caution("url", f"The arguments of calls are sent to {shown('url')}.")

@@ -15,6 +15,7 @@ from ferrule.runtime.protected import protect_key
 from ferrule.text.safe import one_line
 from ferrule.toolkits.registry import TOOLKITS, build_toolkit, toolkit_settings
 from ferrule.tools.toolkit import Toolkit, as_tool
+from ferrule.workflow.cautions import Caution, leaves_working_directory
 from ferrule.workflow.nodes import mcp
 from ferrule.workflow.ports import NO_DEFAULT, Port, PortOptions
 from ferrule.workflow.registry import NodeType, Signature, built_in, register
@@ -43,10 +44,12 @@ _COMMON = {
 }
 _UNSTATED_DEFAULTS = {"sandbox": True, "network": False, "checkpoints": True}
 _HARMLESS_EMBEDDERS = ("local", "auto", "none")
+_LOCATIONS = {"workspace", "read_paths", "write_paths", "allowed_paths", "path", "paths", "index", "url"}
+_UNCONFINING = {"sandbox", "python", "allow_secrets"}
 _WIDENING = {
-    *("sandbox", "network", "python", "workspace", "read_paths", "write_paths", "env"),
-    *("path", "allowed_paths", "allowed_domains", "trust_proxy", "url", "url_env"),
-    *("paths", "index", "embedder", "allow_secrets", "checkpoints"),
+    *_LOCATIONS,
+    *_UNCONFINING,
+    *("network", "env", "allowed_domains", "trust_proxy", "url_env", "embedder", "checkpoints"),
 }
 
 
@@ -135,20 +138,26 @@ def _check_sql(values: Mapping[str, Any], connected: Collection[str]) -> Iterato
         yield "url", "Give either url or url_env."
 
 
-def _cautions(
-    toolkit: str, values: Mapping[str, Any], connected: Collection[str]
-) -> Iterator[tuple[str, str]]:
+def _cautions(toolkit: str, values: Mapping[str, Any], connected: Collection[str]) -> Iterator[Caution]:
     for port in (*values, *connected):
         if port in _WIDENING or (toolkit, port) == ("sql", "read_only"):
             if port in connected:
-                yield port, "Another node decides this, and with it what the tools can reach."
+                message = "Another node decides this, and with it what the tools can reach."
+                yield Caution(port, message, is_grave=port in _LOCATIONS | _UNCONFINING)
             elif port == "embedder" and values[port] in _HARMLESS_EMBEDDERS:
                 continue
             elif values[port] != _UNSTATED_DEFAULTS.get(port, port == "read_only" or None):
-                yield port, f"It is {one_line(repr(values[port]), 200)}, which sets what the tools can reach."
+                message = f"It is {one_line(repr(values[port]), 200)}, which sets what the tools can reach."
+                yield Caution(port, message, _is_grave(port, values[port]))
 
 
-@built_in("MCPTools", "Tools", "tools", mcp.check, cautions=mcp.cautions, is_grave=mcp.is_grave)
+def _is_grave(port: str, value: Any) -> bool:
+    if port in _LOCATIONS:
+        return leaves_working_directory(value)
+    return port == "sandbox" or (port in _UNCONFINING and bool(value))
+
+
+@built_in("MCPTools", "Tools", "tools", mcp.check, cautions=mcp.cautions)
 def mcp_tools(
     command: Annotated[str, PortOptions("A command line that starts the server.")] = "",
     url: Annotated[str, PortOptions("Or the address of one that is running.")] = "",
