@@ -246,5 +246,6 @@ def test_agnos_memory_and_knowledge_belong_to_the_runs_user(agno):
     assert json.loads(result("mina", call("add_memory", memory="Likes tea", topics=["food"])))["success"]
     assert "Likes tea" in result("mina", call("get_memories"))
     assert json.loads(result("omar", call("get_memories"))) == []
+    assert json.loads(result(None, call("get_memories"))) == []
     assert "Refunds for mina" in result("mina", call("search_knowledge", query="Refunds"))
     assert "Look it up" in result("mina", call("think", thought="Look it up"))

@@ -340,3 +340,15 @@ def test_pydantic_loads_only_when_a_plain_signature_gets_other_arguments():
 def test_tools_can_be_the_values_of_a_dict():
     by_name = {"one": tool(lambda: 1, name="one"), "two": tool(lambda: 2, name="two")}
     assert Agent(ScriptedModel([]), tools=by_name.values()).tools == list(by_name.values())
+
+
+@pytest.mark.parametrize("amount", ["NaN", "inf", "-Infinity", "1e999"])
+async def test_text_that_is_no_finite_number_is_refused(amount):
+    """NaN is neither above nor below a limit, so it would slip past an approval test."""
+
+    @tool
+    def refund(amount: float, parts: tuple[float, ...] = ()) -> str:
+        return "Refunded."
+
+    assert "finite" in (await refund.execute(amount=amount)).error
+    assert "finite" in (await refund.execute(amount=1, parts=[amount])).error

@@ -153,7 +153,8 @@ def _agno_call(function: Any, args: Arguments, context: RunContext) -> Any:
     own._run_context = agno.RunContext(
         run_id=context.run.id if context.run else context.idempotency_key,
         session_id=context.session or "",
-        user_id=context.user,
+        user_id=context.user
+        or "default",  # Agno's name for no user. With None, a tool sees every user's data.
         session_state=context.state,
         dependencies=context.deps if isinstance(context.deps, dict) else None,
     )

@@ -66,7 +66,8 @@ def _build(fields: dict[str, Any], owner: str) -> tuple[TypeAdapter[dict[str, An
 def _adapt(fields: dict[str, Any]) -> tuple[TypeAdapter[dict[str, Any]], Schema]:
     # A TypedDict, unlike a model, allows any key: `_private`, `schema`, `model_config`.
     shape = typed_dict("Arguments", fields)
-    shape.__pydantic_config__ = ConfigDict(extra="forbid")
+    # JSON has no NaN, but the text "NaN" would become one, and pass a test such as `amount > 100`.
+    shape.__pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
     adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(shape)
     return adapter, tidy(adapter.json_schema())
 
