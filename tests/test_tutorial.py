@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from tests.support.provider import Provider, call
 from tests.test_docs import ROOT
 
+STUDIO_PAGE = "src/ferrule/server/studio/page"
 FENCE = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 BLOCKS = FENCE.findall((ROOT / "docs/tutorial.md").read_text("utf-8"))
 
@@ -71,8 +73,9 @@ class Terminal:
 def install(commands, tmp_path, env):
     """CI really installs. Elsewhere the tests' own environment stands in, which saves a minute."""
     if os.environ.get("FERRULE_TEST_INSTALL"):
-        terminal = Terminal(tmp_path / "ferrule", env)
+        terminal = Terminal(tmp_path / "ferrule", env | {"PIP_COMPILE": "0"})
         subprocess.run(["git", "clone", "--quiet", ROOT, terminal.folder], check=True)
+        shutil.copytree(ROOT / STUDIO_PAGE, terminal.folder / STUDIO_PAGE)  # Or the install builds it again.
         terminal.run(commands)
         return terminal
     activate = tmp_path / "shop/.venv/bin/activate"

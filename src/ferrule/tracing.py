@@ -41,7 +41,9 @@ MAX_TEXT_CHARS = 10_000
 _PROVIDERS = {
     "openai-responses": "openai",
     "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
     "gemini": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
     "mistral": "mistral_ai",
     "xai": "x_ai",
 }
