@@ -27,9 +27,13 @@ def to_line(found: Citation) -> str:
     return msgspec.json.encode(found).decode()
 
 
+def cited_ids(answer: str) -> list[str]:
+    return list(dict.fromkeys(_ID.findall(answer.lower())))
+
+
 def cited(answer: str, messages: Sequence[AnyMessage]) -> list[Citation]:
     """The passages whose ids are in `answer`, in its order. An id that no search returned is left out."""
-    wanted = dict.fromkeys(_ID.findall(answer.lower()))
+    wanted = cited_ids(answer)
     found = retrieved(messages) if wanted else {}
     return [found[id] for id in wanted if id in found]
 

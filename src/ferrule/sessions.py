@@ -1,20 +1,23 @@
-"""Looking after stored sessions: list, read, export, fork, rewind and delete."""
+"""Looking after stored sessions: list, read, export, fork, rewind, delete and prune."""
 
 from __future__ import annotations
 
+import asyncio
 import builtins
 import os
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ferrule.errors import ConfigError, SessionNotFound, StoreError
+from ferrule.errors import ConfigError, SessionBusy, SessionNotFound, StoreError
 from ferrule.journal.cutting import safe_cut
-from ferrule.journal.graph_records import GraphStarted
 from ferrule.journal.graph_state import fold_of
 from ferrule.journal.journal import Journal
+from ferrule.journal.queries import read_recent, session_info, sessions_of
 from ferrule.journal.records import (
     AnyRecord,
     CallStarted,
@@ -22,13 +25,13 @@ from ferrule.journal.records import (
     FileChanged,
     Pending,
     Rewound,
-    RunStarted,
     decode_record,
     encode_record,
 )
 from ferrule.journal.state import State
 from ferrule.journal.store import (
     CHILD_MARK,
+    STARTS,
     SessionInfo,
     Store,
     check_session_name,
@@ -47,7 +50,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_STARTS = (RunStarted, GraphStarted)
+_PRUNED_AT_ONCE = 64
 _FILE_EFFECTS = {"read", "write", "delete"}
 
 
@@ -93,11 +96,11 @@ class Sessions:
 
     async def apending(self, session: str) -> builtins.list[Pending]:
         """The questions that a paused session waits on."""
-        return fold_of(await self.arecords(session)).pending
+        return fold_of(_found(session, await read_recent(self.store, session))).pending
 
     async def astate(self, session: str) -> dict[str, Any]:
         """The session's `context.state`."""
-        return deepcopy(fold_of(await self.arecords(session)).data)
+        return deepcopy(fold_of(_found(session, await read_recent(self.store, session))).data)
 
     async def aexport(self, session: str) -> str:
         """JSON Lines, one record a line."""
@@ -124,7 +127,7 @@ class Sessions:
             records = await journal.read()
             live = builtins.list(live_records(_found(session, records)))
             if to is None:
-                to = max((at for at, record in live if isinstance(record, _STARTS)), default=0)
+                to = max((at for at, record in live if isinstance(record, STARTS)), default=0)
             elif isinstance(to, int) and 0 < to <= len(records) and to - 1 not in dict(live):
                 raise ConfigError(
                     f"Record {to} was already taken back. To return to it, fork the session there."
@@ -153,26 +156,54 @@ class Sessions:
     async def adelete(self, session: str) -> None:
         """Remove the session and its nested runs for good, also from the file's free space."""
         async with await Journal.open(self.store, session) as journal:
-            named = await self.store.sessions(session, nested=True)
-            _found(session, [info for info in named if info.id == session])
-            for name in (info.id for info in named if info.id.partition(CHILD_MARK)[0] == session):
-                with suppress(
-                    StoreError
-                ):  # A corrupt session can be deleted too. Its copies go by their age.
-                    await _hold_checkpoints(await self.store.read(name), name, held=False)
-            await journal.delete()
-            await release_with_nested(session)
+            _found(session, await session_info(self.store, session))
+            await _delete(journal)
+
+    async def aprune(
+        self, older_than: timedelta, *, waiting: bool = False, dry_run: bool = False
+    ) -> builtins.list[str]:
+        """Delete the sessions in which nothing has happened for this long, and return their names.
+
+        Those that are paused or unfinished stay, unless `waiting` is set. One that is in use always stays.
+        """
+        if not isinstance(older_than, timedelta) or older_than < timedelta():
+            raise ConfigError(
+                f"older_than takes a length of time, such as timedelta(days=30), not {older_than!r}."
+            )
+        before, spared = time.time() - older_than.total_seconds(), () if waiting else ("paused", "unfinished")
+        old = [
+            info
+            for info in await self.store.sessions()
+            if info.updated < before and info.status not in spared
+        ]
+        if dry_run:
+            return [info.id for info in old]
+        pruned = []
+        for start in range(0, len(old), _PRUNED_AT_ONCE):  # Deletions that wait together share one sync.
+            some = old[start : start + _PRUNED_AT_ONCE]
+            done = await asyncio.gather(*map(self._delete_if_unchanged, some))
+            pruned += [info.id for info, is_deleted in zip(some, done, strict=True) if is_deleted]
+        return pruned
+
+    async def _delete_if_unchanged(self, info: SessionInfo) -> bool:
+        with suppress(SessionBusy):
+            async with await Journal.open(self.store, info.id) as journal:
+                if await session_info(self.store, info.id) == info:
+                    await _delete(journal)
+                    return True
+        return False
 
     async def aof_user(self, user: str | int) -> builtins.list[str]:
-        """The sessions with a run for this user. It reads every session."""
-        found = []
-        for info in await self.store.sessions():
-            starts = (record for record in await self.store.read(info.id) if isinstance(record, _STARTS))
-            found += [info.id] if any(start.user == str(user) for start in starts) else []
-        return found
+        """The sessions with a run for this user."""
+        return await sessions_of(self.store, str(user))
 
     def of_user(self, user: str | int) -> builtins.list[str]:
         return run_blocking(self.aof_user(user))
+
+    def prune(
+        self, older_than: timedelta, *, waiting: bool = False, dry_run: bool = False
+    ) -> builtins.list[str]:
+        return run_blocking(self.aprune(older_than, waiting=waiting, dry_run=dry_run))
 
     def list(self, limit: int | None = None) -> builtins.list[SessionInfo]:
         return run_blocking(self.alist(limit))
@@ -207,7 +238,7 @@ class Sessions:
         run_blocking(self.adelete(session))
 
 
-def _found(session: str, items: list[T]) -> list[T]:
+def _found(session: str, items: T | None) -> T:
     if not items:
         raise SessionNotFound(f"There is no session {session!r} in this store. List the sessions to find it.")
     return items
@@ -242,6 +273,15 @@ def _undo(cuts: list[_Cut], keep_changed: bool) -> Undone:
 
     undone = ([r for at, r in live_records(cut.records) if at >= cut.at] for cut in cuts)
     return undo_changes(*undone, keep_changed=keep_changed)
+
+
+async def _delete(journal: Journal) -> None:
+    store, session = journal.store, journal.session
+    for name in (session, *(info.id for info in await store.sessions(session + CHILD_MARK, nested=True))):
+        with suppress(StoreError):  # A corrupt session can be deleted too. Its copies go by their age.
+            await _hold_checkpoints(await store.read(name), name, held=False)
+    await journal.delete()
+    await release_with_nested(session)
 
 
 async def _hold_checkpoints(records: Sequence[AnyRecord], session: str, *, held: bool) -> None:

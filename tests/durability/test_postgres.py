@@ -172,7 +172,7 @@ agent.run("hi")
     for child in children:
         print(file=child.stdin, flush=True)
     assert [(*child.communicate(), child.returncode) for child in children] == [("", "", 0)] * 4
-    assert sql(url, "SELECT version FROM ferrule_migrations") == [(1,)]
+    assert sql(url, "SELECT version FROM ferrule_migrations") == [(1,), (2,)]
     assert len(Sessions(url).list()) == 4
 
 

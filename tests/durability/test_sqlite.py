@@ -132,7 +132,7 @@ def test_on_a_full_disk_no_call_runs_unrecorded_and_the_session_resumes(path):
     [
         (lambda path: path.write_text("my notes\n" * 100), "not a SQLite file"),
         (lambda path: path.write_bytes(path.read_bytes()[:4096] + b"\x07" * 12288), "corrupt"),
-        (lambda path: alter(path, "PRAGMA user_version = 2"), "newer Ferrule"),
+        (lambda path: alter(path, "PRAGMA user_version = 99"), "newer Ferrule"),
         (lambda path: alter(path, "PRAGMA application_id = 0"), "another program's database"),
         (lambda path: alter(path, "UPDATE records SET record = '{' WHERE position = 1"), "corrupt"),
         (lambda path: alter(path, "DELETE FROM records WHERE position = 1"), "records are missing"),

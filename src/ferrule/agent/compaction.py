@@ -22,7 +22,7 @@ from ferrule.events import ignore
 from ferrule.hooks import Hook
 from ferrule.journal.records import Compacted
 from ferrule.journal.state import State
-from ferrule.journal.view import cleared, compacted_view, skills_in, text_tokens, tokens
+from ferrule.journal.view import cleared, text_tokens, tokens
 from ferrule.messages import AIMessage, AnyMessage, ToolMessage
 from ferrule.protocols import Request
 
@@ -58,7 +58,7 @@ def room(run: AgentRun) -> float | None:
 def sent_tokens(run: AgentRun) -> int:
     """The size of the history that the next request holds. A `KeepLast` may leave most of it out."""
     view = run.state.view
-    start = kept_by(run.hooks, view) if run.hooks else 0
+    start = kept_by(run.hooks, run.state) if run.hooks else 0
     return sum(map(tokens, view[start:])) if start else run.state.view_tokens
 
 
@@ -82,10 +82,10 @@ async def shorten(run: AgentRun, target: float, *, on_request: bool = False) -> 
     """Bring the history down to about `target` tokens, and its skills. False if nothing more can go."""
     state, fits = run.state, room(run)
     messages = state.messages
-    old = state.cut or Compacted(0, 0)
+    old = state.within(state.cut or Compacted(0, 0))
     newest = _turn_start(messages, len(messages) - 1)
     cut = Compacted(old.start, old.cleared, old.summary)
-    goal = target + sum(map(text_tokens, skills_in(messages)))
+    goal = target + sum(map(text_tokens, state.skills))
     goal = min(goal, max(target, fits * _WITH_SKILLS)) if fits else goal
 
     size = _size(state, cut)
@@ -121,7 +121,7 @@ async def shorten(run: AgentRun, target: float, *, on_request: bool = False) -> 
 
     shorter = _size(state, cut) < state.view_tokens
     if shorter or cut.usage:
-        await run.journal.append(cut)
+        await run.journal.append(state.to_record(cut))
     return shorter
 
 
@@ -130,7 +130,7 @@ def _ask(run: AgentRun, request: Request) -> Awaitable[AIMessage]:
 
 
 def _size(state: State, cut: Compacted) -> int:
-    return sum(map(tokens, compacted_view(state.messages, state.prompt_index, cut)))
+    return sum(map(tokens, state.view_after(cut)))
 
 
 def _turn_start(messages: Sequence[AnyMessage], index: int) -> int:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ferrule.errors import ConfigError
 from ferrule.hooks import Hook
+from ferrule.journal.state import State
 from ferrule.messages import AIMessage, AnyMessage, Instructions, SystemMessage, ToolMessage, is_from_user
 from ferrule.protocols import Request
 from ferrule.tools.context import RunContext
@@ -26,15 +27,15 @@ class KeepLast(Hook):
         self.count = count
         self._block = max(count - max(count // 2, _TOO_FEW_TO_HALVE), 1)
 
-    def start(self, messages: Sequence[AnyMessage], first: int = 0) -> int:
-        """Where the kept messages begin. The history itself begins at `first`."""
+    def start(self, messages: Sequence[AnyMessage], first: int = 0, unread: int = 0) -> int:
+        """Where the kept messages begin. The history itself begins at `first`, after `unread` more."""
         excess = len(messages) - first - self.count
         if excess <= 0:
             return first
         newest = len(messages) - 1
         while newest > first and isinstance(messages[newest], Instructions):
             newest -= 1
-        start = min(first + excess + -excess % self._block, newest)
+        start = min(first + excess + -(excess + unread) % self._block, newest)
         while start < newest and isinstance(messages[start], ToolMessage):
             start += 1
         while start > first and isinstance(messages[start], ToolMessage):
@@ -43,12 +44,17 @@ class KeepLast(Hook):
         near = range(start, min(start + (2 if self._block > 1 else self.count), len(messages)))
         return next((at for at in near if is_from_user(messages[at])), start)
 
+    def reach(self, messages: Sequence[AnyMessage]) -> int:
+        """How far back this request or a later one can go, counted in messages from the end."""
+        starts = range(len(messages) - self.count - 1, -1, -1)
+        return len(messages) - next((at for at in starts if is_from_user(messages[at])), 0)
+
     async def around_model(
         self, request: Request, context: RunContext, proceed: Callable[[Request], Awaitable[AIMessage]]
     ) -> AIMessage:
         messages = request.messages
         first = next((at for at, one in enumerate(messages) if not isinstance(one, SystemMessage)), 0)
-        start = self.start(messages, first)
+        start = self.start(messages, first, _unread(context))
         if start == first:
             return await proceed(request)
         opener = [] if is_from_user(messages[start]) else self._opener(request, start)
@@ -69,6 +75,12 @@ class KeepLast(Hook):
         return list(opener)
 
 
-def kept_by(hooks: Sequence[Hook], messages: Sequence[AnyMessage]) -> int:
-    """Where the part of `messages` begins that any `KeepLast` among `hooks` lets through."""
-    return max((hook.start(messages) for hook in hooks if isinstance(hook, KeepLast)), default=0)
+def _unread(context: RunContext) -> int:
+    state = getattr(context.run, "state", None)
+    return state.view_skipped if isinstance(state, State) else 0
+
+
+def kept_by(hooks: Sequence[Hook], state: State) -> int:
+    """Where the part of the view begins that any `KeepLast` among `hooks` lets through."""
+    keepers = (hook for hook in hooks if isinstance(hook, KeepLast))
+    return max((hook.start(state.view, 0, state.view_skipped) for hook in keepers), default=0)

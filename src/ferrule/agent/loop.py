@@ -107,8 +107,7 @@ async def _within_hooks(run: AgentRun, hooks: Sequence[Hook], work: Any) -> RunR
 
 
 def _draft(run: AgentRun) -> RunResult[Any]:
-    held = run.held.message if run.held else None
-    draft = RunResult.from_state(run.state, run.kept_session, run.output, run.value, held)
+    draft = run.result_with(run.held.message if run.held else None)
     return draft if run.changed_content is None else replace(draft, content=run.changed_content)
 
 

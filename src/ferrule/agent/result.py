@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
 
 import msgspec
 from msgspec import UNSET
 from typing_extensions import TypeVar
 
+from ferrule.agent.bookmarks import fold_before
 from ferrule.agent.output import OutputSchema
-from ferrule.citations import cited
+from ferrule.citations import cited, cited_ids
 from ferrule.errors import OutputError
 from ferrule.journal.records import Pending
 from ferrule.journal.state import State
+from ferrule.journal.store import Store
 from ferrule.messages import AIMessage, AnyMessage, Citation, ToolCall
+from ferrule.runtime.blocking import run_blocking
 from ferrule.usage import Usage
 
 Output = TypeVar("Output", covariant=True, default=Any)
+
+
+class _Unread(NamedTuple):
+    read: Callable[[], list[AnyMessage]]
+    later: list[AnyMessage]
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,7 @@ class RunResult(Generic[Output]):
     refused: bool
     """The model or the provider's filter declined to answer."""
     messages: list[AnyMessage] = field(repr=False)
-    """The session's whole history."""
+    """The session's whole history. In a long session, the older part is read from the store on first use."""
     new_messages: list[AnyMessage] = field(repr=False)
     """The part of `messages` that this run added, from its prompt on."""
 
@@ -45,6 +54,7 @@ class RunResult(Generic[Output]):
     def from_state(
         cls,
         state: State,
+        store: Store,
         session: str | None,
         schema: OutputSchema | None,
         value: Any = UNSET,
@@ -54,7 +64,7 @@ class RunResult(Generic[Output]):
         reply = held or state.reply or AIMessage()
         history = [*state.messages, *(call.result for call in state.calls.values() if call.result)]
         history += [held] if held else []
-        return RunResult(
+        result: RunResult[Any] = RunResult(
             status="paused" if state.steps else "completed",
             content=reply.content,
             output=stored_output(state, schema) if value is UNSET else value,
@@ -66,10 +76,30 @@ class RunResult(Generic[Output]):
             messages=history,
             new_messages=history[state.run_index :],
         )
+        if (mark := state.opened_at) and session:
+            fields = vars(result)
+            del fields["messages"]
+            fields["_unread"] = _Unread(
+                lambda: run_blocking(fold_before(mark, store, session)).messages, history
+            )
+        return result
+
+    if not TYPE_CHECKING:  # Or type checkers would accept any misspelt field.
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "messages" and (unread := vars(self).get("_unread")):
+                return vars(self).setdefault(name, [*unread.read(), *unread.later])
+            return object.__getattribute__(self, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @property
     def citations(self) -> list[Citation]:
         """The passages that the answer cites, of those that a search really returned."""
+        unread: _Unread | None = vars(self).get("_unread")
+        if unread and len(found := cited(self.content, unread.later)) == len(cited_ids(self.content)):
+            return found
         return cited(self.content, self.messages)
 
     @property

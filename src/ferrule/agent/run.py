@@ -11,6 +11,7 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from ferrule.agent import bookmarks
 from ferrule.agent.config import Config
 from ferrule.agent.guardrails import (
     WITHHELD,
@@ -104,7 +105,7 @@ class AgentRun(Run[RunResult[Any]]):
         return state
 
     def reload(self, records: Sequence[AnyRecord]) -> None:
-        """After a rewind, which no fold can follow record by record."""
+        """After a rewind, which no fold can follow record by record, or where a `Tail` was too short."""
         self.state = self.fold = self._load(self.spec, records)
         self.journal.fold = self.state.apply
 
@@ -115,6 +116,9 @@ class AgentRun(Run[RunResult[Any]]):
             raise ConfigError(
                 "This agent has a deps_type, and deps are never stored. Pass deps= to every call."
             )
+        if state.skipped and bookmarks.first_sent(self) <= state.skipped:
+            self.reload(await self.journal.read())
+            state = self.state
         await self.load_current_agent()
         if not self.guardrails or needs_deps:
             return
@@ -156,8 +160,17 @@ class AgentRun(Run[RunResult[Any]]):
             return end
         return replace(end, content=self.changed_content, output=self.changed_value)
 
+    async def after_end(self) -> None:
+        if self.state.bookmarks:
+            await bookmarks.move_on(self)
+
     def result(self) -> RunResult[Any]:
-        return RunResult.from_state(self.state, self.kept_session, self.output, self.value)
+        return self.result_with(None)
+
+    def result_with(self, held: AIMessage | None) -> RunResult[Any]:
+        return RunResult.from_state(
+            self.state, self.spec.store, self.kept_session, self.output, self.value, held
+        )
 
     @property
     def is_open(self) -> bool:
@@ -244,8 +257,12 @@ class AgentRun(Run[RunResult[Any]]):
             for given in self.settings.get("tools", ())
             if given["name"] not in tools.by_name
         ]
-        if (self.state.full_results or self.state.cut) and tools.tools and READ_RESULT not in tools.by_name:
-            extra.append(result_reader(self.state, getattr(self.config.model, "context_window", None)))
+        if (
+            (self.state.has_full_results or self.state.cut)
+            and tools.tools
+            and READ_RESULT not in tools.by_name
+        ):
+            extra.append(result_reader(self, getattr(self.config.model, "context_window", None)))
         if extra:
             self.tools = ToolSet([*tools.tools, *extra])
             self.tools.toolkits = tools.toolkits

@@ -1,8 +1,9 @@
 """`ferrule sessions`."""
 
+import math
 import sys
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import click
@@ -29,13 +30,17 @@ def _open(store: str | None) -> Sessions:
     return Sessions(store or default_store())
 
 
+def _is_attended() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
 def _when(moment: float) -> str:
     return datetime.fromtimestamp(moment).strftime("%Y-%m-%d %H:%M")
 
 
 @click.group("sessions")
 def command() -> None:
-    """List, show, export, copy, fork, rewind and delete sessions."""
+    """List, show, export, copy, fork, rewind, delete and prune sessions."""
 
 
 @command.command("list")
@@ -271,9 +276,34 @@ def rewind(session: str, to: int | None, keep_files: bool, keep_changed: bool, s
 @store_option
 def delete(names: tuple[str, ...], yes: bool, store: str | None) -> None:
     """Remove sessions for good."""
-    if not yes and sys.stdin is not None and sys.stdin.isatty():
+    if not yes and _is_attended():
         click.confirm(f"Delete {', '.join(names)} for good?", abort=True, err=True)
     sessions = _open(store)
     for name in names:
         sessions.delete(name)
         show(f"Deleted {name}.")
+
+
+@command.command()
+@click.option(
+    "--days",
+    type=click.FloatRange(0, 36_500),
+    required=True,
+    help="How long a session must have lain unused.",
+)
+@click.option("--waiting", is_flag=True, help="Also delete those that are paused or unfinished.")
+@click.option("-n", "--dry-run", is_flag=True, help="Only list them.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@store_option
+def prune(days: float, waiting: bool, dry_run: bool, yes: bool, store: str | None) -> None:
+    """Remove old sessions for good."""
+    if math.isnan(days):
+        raise click.BadParameter("It must be a number.", param_hint="--days")
+    sessions, age = _open(store), timedelta(days)
+    if dry_run:
+        for name in sessions.prune(age, waiting=waiting, dry_run=True):
+            show(name)
+        return
+    if not yes and _is_attended() and (count := len(sessions.prune(age, waiting=waiting, dry_run=True))):
+        click.confirm(f"Sessions to delete for good: {count:,}. Go on?", abort=True, err=True)
+    show(f"Sessions deleted: {len(sessions.prune(age, waiting=waiting)):,}.")

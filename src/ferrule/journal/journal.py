@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ferrule.errors import SessionBusy
 from ferrule.events import Emit, ignore
+from ferrule.journal.queries import read_recent
 from ferrule.journal.records import AnyRecord
 from ferrule.journal.store import CHILD_MARK, Claim, Store
 from ferrule.runtime.streams import wait_for_abandoned
@@ -51,6 +52,12 @@ class Journal:
     async def read(self) -> list[AnyRecord]:
         """What is stored. Read before writing, unless the session is known to be new."""
         records = await self.store.read(self.session)
+        self.position = len(records)
+        return records
+
+    async def read_recent(self, run: str | None = None) -> Sequence[AnyRecord]:
+        """The same, from the session's bookmark on, unless the run with this id lies before it."""
+        records = await read_recent(self.store, self.session, run)
         self.position = len(records)
         return records
 

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from ferrule.journal.bookmark import Bookmark, Tail
 from ferrule.journal.fold import Fold
 from ferrule.journal.records import (
     AnyRecord,
@@ -32,7 +33,7 @@ from ferrule.journal.records import (
     Steered,
 )
 from ferrule.journal.step import Answer, Step
-from ferrule.journal.view import compacted_view, tokens
+from ferrule.journal.view import compacted_view, is_skill, tokens
 from ferrule.messages import (
     UNKNOWN_OUTCOME,
     AIMessage,
@@ -105,12 +106,20 @@ class State(Fold[OpenCall]):
         """`inherited` are the messages of the graph around this run, to which its start may refer."""
         super().__init__()
         self.messages: list[AnyMessage] = []
-        """The whole history, without system messages and the results of an open turn."""
+        """The history, without system messages and the results of an open turn."""
+        self.opened_at: Bookmark | None = None
+        self.skipped = 0
+        """How many older messages lie before that bookmark. Indexes here count from it, and those in records from 0."""
+        self.bookmarks: list[Bookmark] = []
+        """Where a later run could open the session."""
+        self.skills: list[str] = []
+        """The instructions of the skills that have been loaded."""
         self.view: list[AnyMessage] = []
         self.view_tokens = 0
         self.measured: tuple[int, int] | None = None
         """Our estimate of the last request's history, and the provider's count of that whole request."""
         self.cut: Compacted | None = None
+        """As it is recorded."""
         self.prompt_index = -1
         self.system: list[str] = []
         self.calls: dict[str, OpenCall] = {}
@@ -119,6 +128,8 @@ class State(Fold[OpenCall]):
         self.full_results: dict[str, str] = {}
         self.values: dict[str, Any] = {}
         """By call: what was kept of its result besides the text."""
+        self.variables: Any = None
+        """What the latest script left for the next."""
         self.configured: Configured | None = None
         self.agent: str | None = None
         """The agent that the conversation was handed to."""
@@ -137,11 +148,60 @@ class State(Fold[OpenCall]):
         self._unfinished = 0
 
     def load(self, records: Sequence[AnyRecord]) -> None:
+        if type(records) is Tail:
+            self._open_at(records.bookmark)
         super().load(records)
         if any(isinstance(record, Rewound) for record in records):
             # Ids that were taken back stay taken, or an old decision could fit a new call.
             replies = (record.message for record in records if isinstance(record, ModelReplied))
             self.call_ids.update(call["id"] for reply in replies for call in reply.tool_calls)
+
+    def _open_at(self, mark: Bookmark) -> None:
+        self.opened_at, self.skipped, self.cut = mark, mark.skipped, mark.cut
+        self.view_tokens, self.measured, self.skills = mark.view_tokens, mark.measured, mark.skills
+        self.system, self.configured, self.agent = mark.system, mark.configured, mark.agent
+        self.data, self.removed, self.variables = dict(mark.data), mark.removed, mark.variables
+        self.acted = mark.acted
+
+    def _bookmark(self, start: RunStarted, position: int) -> Bookmark:
+        return Bookmark(
+            position=position,
+            at=start.at,
+            skipped=self.skipped + len(self.messages),
+            view_tokens=self.view_tokens,
+            measured=self.measured,
+            cut=self.cut,
+            skills=self.skills,
+            system=self.system,
+            configured=self.configured,
+            agent=self.agent,
+            data=dict(self.data),
+            removed=self.removed,
+            variables=self.variables,
+            acted=self.acted,
+            has_full_results=self.has_full_results,
+        )
+
+    @property
+    def has_full_results(self) -> bool:
+        return bool(self.full_results or (self.opened_at and self.opened_at.has_full_results))
+
+    def within(self, cut: Compacted) -> Compacted:
+        """A recorded cut, with indexes into `messages`."""
+        return replace(
+            cut, start=max(cut.start - self.skipped, 0), cleared=max(cut.cleared - self.skipped, 0)
+        )
+
+    def to_record(self, cut: Compacted) -> Compacted:
+        """The reverse of `within`."""
+        old = self.cut or Compacted(0, 0)
+        start = cut.start + self.skipped if cut.start else old.start
+        return replace(cut, start=start, cleared=cut.cleared + self.skipped if cut.cleared else old.cleared)
+
+    def view_after(self, cut: Compacted) -> list[AnyMessage]:
+        """What the model would see. The cut has indexes into `messages`."""
+        skills = self.opened_at.skills if self.opened_at else []
+        return compacted_view(self.messages, self.prompt_index, cut, skills)
 
     def apply(self, record: AnyRecord, position: int) -> None:
         self.status = None
@@ -180,7 +240,7 @@ class State(Fold[OpenCall]):
                 self._add(HumanMessage(HANDOFF_REFUSED))
             case Compacted():
                 self.cut = record
-                self.view = compacted_view(self.messages, self.prompt_index, record)
+                self.view = self.view_after(self.within(record))
                 self.view_tokens = sum(map(tokens, self.view))
                 self._charge(record.usage)
             case _:
@@ -191,15 +251,23 @@ class State(Fold[OpenCall]):
             return True
         numbers = (record.start, record.cleared, record.clip)
         are_counts = all(type(number) is int and number >= 0 for number in numbers)
-        return are_counts and isinstance(record.summary, str) and record.start <= len(self.messages)
+        return (
+            are_counts
+            and isinstance(record.summary, str)
+            and record.start <= self.skipped + len(self.messages)
+        )
 
     def _add(self, message: AnyMessage) -> None:
         self.answer = self.delivered = None
         self.messages.append(message)
         self.view.append(message)
+        if is_skill(message) and message.content not in self.skills:
+            self.skills = [*self.skills, message.content]
         self.view_tokens += tokens(message)
 
     def _started(self, record: RunStarted, position: int) -> None:
+        if self.messages and not (self.steps or self.calls):
+            self.bookmarks.append(self._bookmark(record, position))
         self.steps = {id: call for id, call in self.steps.items() if record.keeps_pending and call.pending}
         self._close_turn()
         self._begin(record, position)
@@ -232,7 +300,7 @@ class State(Fold[OpenCall]):
         self.spent.steps += 1
         self._unfinished = len(reply.tool_calls)
         for index, call in enumerate(reply.tool_calls):
-            origin = (self.run.run if self.run else "", record.at, len(self.messages), index)
+            origin = (self.run.run if self.run else "", record.at, self.skipped + len(self.messages), index)
             self.calls[call["id"]] = self.steps[call["id"]] = OpenCall(call, origin)
             self.call_ids.add(call["id"])
 
@@ -243,6 +311,8 @@ class State(Fold[OpenCall]):
             self.full_results[call.id] = record.full
         if record.value is not None:
             self.values[call.id] = record.value
+            if isinstance(record.value, dict) and "variables" in record.value:
+                self.variables = record.value["variables"]
         self.handoff = record.handoff or self.handoff
         self._charge(record.usage, record.excused)
         if call.id in self.calls:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Iterator, Sequence
-from typing import Protocol, runtime_checkable
+from typing import Protocol, get_args, runtime_checkable
 
 from msgspec import Struct
 
 from ferrule.errors import ConfigError, SessionBusy, StoreError
+from ferrule.journal.bookmark import Tail
 from ferrule.journal.graph_records import GraphStarted
-from ferrule.journal.records import AnyRecord, Rewound, RunEnded, RunStarted
+from ferrule.journal.records import AnyRecord, Rewound, RunEnded, RunStarted, Status
 from ferrule.text.safe import one_line
 
 MAX_SESSION_NAME = 200
+STARTS = (RunStarted, GraphStarted)
 CHILD_MARK = "~"
 """A nested run's session is named `parent~N`, after the position of the parent's record that began it."""
 
@@ -92,6 +94,9 @@ def title_of(first: AnyRecord) -> str:
     return one_line(f"{first.kind} {first.name}") if isinstance(first, GraphStarted) else ""
 
 
+STATUSES = (*get_args(Status), "rewound", "unfinished")
+
+
 def status_of(last: AnyRecord) -> str:
     if isinstance(last, RunEnded):
         return last.status
@@ -128,34 +133,37 @@ async def child_sessions(store: Store, session: str) -> list[tuple[int, str]]:
     return [(place[0], name) for place, name in sorted(found)]
 
 
-def live_records(records: Sequence[AnyRecord]) -> Iterator[tuple[int, AnyRecord]]:
-    """The records that no rewind has taken back, with their positions."""
-    kept = []
+def latest_first(records: Sequence[AnyRecord]) -> Iterator[tuple[int, AnyRecord]]:
+    """The records that no rewind has taken back, with their positions, from the end."""
+    first, held = (records.bookmark.position, records.held) if type(records) is Tail else (0, records)
     position = len(records) - 1
-    while position >= 0:
-        record = records[position]
-        if isinstance(record, Rewound):
+    while position >= first:
+        record = held[position - first]
+        if type(record) is Rewound:
             position = min(record.to, position)
         else:
-            kept.append((position, record))
+            yield position, record
         position -= 1
-    return reversed(kept)
+
+
+def live_records(records: Sequence[AnyRecord]) -> Iterator[tuple[int, AnyRecord]]:
+    """The same, in order."""
+    return reversed([*latest_first(records)])
 
 
 def records_of_run(records: Sequence[AnyRecord], run: str) -> Sequence[AnyRecord]:
     """The session as it stood before any later run began."""
-    is_later = False
-    for position, record in live_records(records):
-        if isinstance(record, RunStarted | GraphStarted):
-            if is_later:
-                return records[:position]
-            is_later = record.run == run
+    later = None
+    for position, record in latest_first(records):
+        if isinstance(record, STARTS):
+            if record.run == run:
+                return records if later is None else records[:later]
+            later = position
     return records
 
 
 def latest_start(records: Sequence[AnyRecord]) -> RunStarted | GraphStarted | None:
-    starts = [record for _, record in live_records(records) if isinstance(record, RunStarted | GraphStarted)]
-    return starts[-1] if starts else None
+    return next((record for _, record in latest_first(records) if isinstance(record, STARTS)), None)
 
 
 async def mark_cancelled(store: Store, session: str, *statuses: str) -> bool:

@@ -68,13 +68,15 @@ def _clip_strings(value: Any, limit: int) -> Any:
     return clip(value, limit) if isinstance(value, str) else value
 
 
-def compacted_view(messages: Sequence[AnyMessage], prompt_index: int, cut: Compacted) -> list[AnyMessage]:
+def compacted_view(
+    messages: Sequence[AnyMessage], prompt_index: int, cut: Compacted, earlier_skills: Sequence[str]
+) -> list[AnyMessage]:
     """The summary, the skills and the user's newest prompt whatever their age, and the messages that were kept."""
     view: list[AnyMessage] = []
     if cut.start:
         opening = [f"[Summary of the earlier part of this conversation]\n{cut.summary}"]
         loaded_again = skills_in(messages[cut.start :])
-        for skill in skills_in(messages[: cut.start]):
+        for skill in dict.fromkeys([*earlier_skills, *skills_in(messages[: cut.start])]):
             if skill not in loaded_again:
                 opening.append(
                     f"[A skill that was loaded then]\n{clip(skill, cut.clip) if cut.clip else skill}"

@@ -43,7 +43,7 @@ async def advance(runnable: Runnable[Any, R], spec: RunSpec, emit: Emit) -> R:
     ended: Future[None] | None = Future() if parent else None
     run, opened_at, began = None, -1, time.monotonic()
     try:
-        records = [] if spec.session is None else await journal.read()
+        records = () if spec.session is None else await journal.read_recent(spec.run_id)
         if parent is None:
             spec.host.claimed(journal, records)
         elif records:
@@ -57,6 +57,7 @@ async def advance(runnable: Runnable[Any, R], spec: RunSpec, emit: Emit) -> R:
             run.save_data()
             if run.fold.status != (status := _status(run)):
                 await journal.append(run.end_record(status))
+            await run.after_end()
         return run.result()
     except BaseException as error:
         if opened_at >= 0:
@@ -79,7 +80,7 @@ async def advance(runnable: Runnable[Any, R], spec: RunSpec, emit: Emit) -> R:
 async def begin(runnable: Runnable[Any, Any], spec: RunSpec) -> AsyncIterator[Run[Any]]:
     """The run with its first records staged. They are written when the block ends, and a plain resume does the rest."""
     async with await Journal.open(spec.store, spec.session or new_id()) as journal:
-        records = await journal.read()
+        records = await journal.read_recent(spec.run_id)
         spec.host.claimed(journal, records)
         run = await _open(runnable, spec, journal, records)
         run.is_submitting = True
@@ -96,7 +97,7 @@ async def read_result(runnable: Runnable[Any, R], spec: RunSpec, records: Sequen
 
 
 async def _open(
-    runnable: Runnable[Any, R], spec: RunSpec, journal: Journal, records: list[AnyRecord]
+    runnable: Runnable[Any, R], spec: RunSpec, journal: Journal, records: Sequence[AnyRecord]
 ) -> Run[R]:
     run = await runnable.load_run(spec, journal.session, records)
     run.attach(journal)
@@ -104,8 +105,8 @@ async def _open(
 
 
 async def _as_found_again(
-    parent: Attempt, spec: RunSpec, journal: Journal, records: list[AnyRecord]
-) -> list[AnyRecord]:
+    parent: Attempt, spec: RunSpec, journal: Journal, records: Sequence[AnyRecord]
+) -> Sequence[AnyRecord]:
     """What counts of a child's session for a later try at its step."""
     earlier = records_of_run(records, spec.run_id) if spec.run_id else records
     if status_of(earlier[-1]) != "completed":
@@ -115,7 +116,7 @@ async def _as_found_again(
         parent.children.count(fold_of(records).usage)
         await journal.append(Rewound(0))
         return await journal.read()
-    return [*earlier]  # A step that ran twice in one named session finds its first run again.
+    return earlier  # A step that ran twice in one named session finds its first run again.
 
 
 async def _begin(run: Run[Any]) -> None:

@@ -93,6 +93,9 @@ class Run(ABC, Generic[R]):
     def result(self) -> R:
         """What the caller gets of a run that has completed or paused, from its records."""
 
+    async def after_end(self) -> None:
+        """Work for the sake of later runs. The session is still held."""
+
     def end_record(self, status: Status, detail: str = "") -> RunEnded:
         return RunEnded(status, detail, round(time.monotonic() - self.began, 4))
 

@@ -13,7 +13,8 @@ from fastapi.responses import StreamingResponse
 
 from ferrule.errors import FerruleError
 from ferrule.journal.graph_state import fold_of
-from ferrule.journal.records import AnyRecord, RunEnded
+from ferrule.journal.queries import read_recent, session_info
+from ferrule.journal.records import AnyRecord, Pending, RunEnded
 from ferrule.journal.state import State
 from ferrule.journal.store import CHILD_MARK, MAX_SESSION_NAME, SessionInfo, check_session_name, new_id
 from ferrule.messages import AnyMessage, to_message
@@ -79,7 +80,7 @@ class Caller:
         stored, store = self.stored(session), self.runs.store
         if not (self.identity.is_staff and self.identity.user) or is_customers(session):
             return stored
-        if any(info.id == stored for info in await store.sessions(stored, nested=True)):
+        if await session_info(store, stored):
             return stored
         names = [
             info.id for info in await store.sessions(USER_PREFIX) if info.id.partition(":")[2] == session
@@ -96,22 +97,27 @@ class Caller:
         status = "running" if self.runs.is_running(info.id, info.status) else info.status
         return {**msgspec.structs.asdict(info), "id": self.shown(info.id), "status": status}
 
+    def questions(
+        self, session: str, records: Sequence[AnyRecord], pending: Sequence[Pending]
+    ) -> list[Pending]:
+        shown = stamped(session, records, pending)
+        return [*map(customers.question, shown)] if self.is_customer else shown
+
     def summary(self, session: str, records: Sequence[AnyRecord], run: str | None = None) -> Summary:
         summary = self.runs.summary(session, records, run)
         summary.session = self.shown(session)
-        summary.pending = stamped(session, records, summary.pending)
+        summary.pending = self.questions(session, records, summary.pending)
         summary.error = summary.error and summary.error.replace(self.prefix, "")
         if self.is_customer:
             last = records[summary.records - 1]
             summary.error = summary.error and customers.error(last if isinstance(last, RunEnded) else None)
-            summary.pending = [*map(customers.question, summary.pending)]
             target = self.runs.target_of(session, start_of(session, records, run))
             summary.output = customers.output(summary.kind, target, summary.output)
         return summary
 
-    async def messages(self, stored: str) -> list[AnyMessage]:
-        """An agent's history, or the `messages` of a served graph."""
-        records = await self.runs.records(stored)
+    async def messages(self, stored: str, records: Sequence[AnyRecord] = ()) -> list[AnyMessage]:
+        """An agent's history, or the `messages` of a served graph: those in `records`, or else all."""
+        records = records or await self.runs.records(stored)
         graph = (start := find_start(records)) and self.runs.target_of(stored, start)
         if graph and graph.kind == "graph":
             values = graph.snapshot(stored, records, durable=self.runs.store.durable).values
@@ -131,7 +137,7 @@ class Caller:
         return to_json(shown) if shown else None
 
     async def read_summary(self, run: RunRef) -> Summary:
-        return self.summary(run.session, await self.runs.records(run.session), run.id)
+        return self.summary(run.session, await self.runs.recent(run.session, run.id), run.id)
 
     async def start(
         self,
@@ -150,7 +156,7 @@ class Caller:
         job = Job(kind=kind, name=name, target=target, session=stored, input=input, run_id=id, **options)
         job.user = self.identity.user
         if self.identity.is_staff and is_customers(stored):  # They speak in a user's own session.
-            latest = find_start(await self.runs.store.read(stored))
+            latest = find_start(await read_recent(self.runs.store, stored))
             job.user = latest.record.user if latest else job.user
         asked = _digest([kind, name, input, job.options.get("output_schema")]) if key else None
         return RunRef(stored, id, await self.runs.start(job, asked))
@@ -188,7 +194,7 @@ class Caller:
         stream: bool,
     ) -> tuple[RunRef, Cursor, LiveRun]:
         """Resume the session's run. The cursor stands before whatever that adds."""
-        records = await self.runs.records(stored)
+        records = await self.runs.recent(stored)
         start, decisions = start_of(stored, records), unstamped(stored, records, decisions)
         if self.is_customer:
             fold = fold_of(records)

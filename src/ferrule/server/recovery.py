@@ -7,6 +7,7 @@ import contextvars
 from typing import TYPE_CHECKING
 
 from ferrule.errors import SessionBusy, StoreError
+from ferrule.journal.queries import read_recent
 from ferrule.journal.store import status_of
 from ferrule.server.problems import Problem, log_error, logger
 from ferrule.server.recent import Recent
@@ -41,7 +42,7 @@ class Recovery:
         runs = self._runs
         if session in runs.active or (not runs.runner.recovers and await self.is_held(session)):
             return True
-        records = await runs.store.read(session)
+        records = await read_recent(runs.store, session)
         if (start := find_start(records)) is None or status_of(records[-1]) != "unfinished":
             return False
         # A fork holds a copy of the note, and waits to be asked.

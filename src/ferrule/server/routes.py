@@ -1,20 +1,21 @@
 """The routes of agents, workflows, runs, sessions and approvals."""
 
+import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Response
+from msgspec.structs import replace
 
 from ferrule.agent.prompt import prompt_messages
 from ferrule.errors import ConfigError, suggest
 from ferrule.graph import CompiledGraph
+from ferrule.journal.graph_state import fold_of
+from ferrule.journal.queries import read_between, read_recent, session_info, taken_back
 from ferrule.journal.store import (
     CHILD_MARK,
-    SessionInfo,
     child_sessions,
-    live_records,
     new_id,
     status_of,
-    title_of,
 )
 from ferrule.messages import HumanMessage
 from ferrule.protocols import model_name
@@ -22,7 +23,7 @@ from ferrule.server import bodies as b
 from ferrule.server import customers
 from ferrule.server.caller import Calling, IdempotencyKey, json_response
 from ferrule.server.follow import Cursor
-from ferrule.server.problems import Problem
+from ferrule.server.problems import Problem, no_session
 from ferrule.server.runs import RunRef
 from ferrule.server.summary import find_start, start_of
 from ferrule.server.wire import public
@@ -32,6 +33,7 @@ from ferrule.toolkits.files.undo import FilesChanged
 from ferrule.workflow import Workflow, node_types
 
 MAX_PAGE = 1000
+_READ_AT_ONCE = 25
 
 _RUN: dict[str, Any] = {
     "response_model": b.Run,
@@ -111,11 +113,24 @@ async def run_workflow(
 async def list_approvals(caller: Calling, limit: Limit = 100) -> Response:
     """What paused sessions wait for, the latest first. Decide by resuming the session."""
     approvals: list[dict[str, Any]] = []
-    for info in await caller.runs.store.sessions(caller.prefix, status="paused", limit=limit):
-        if len(approvals) < limit and (records := await caller.runs.store.read(info.id)):
-            run = caller.summary(info.id, records)
-            about = {"session": run.session, "title": info.title, "user": run.user, "asked": info.updated}
-            approvals += [public(question) | about for question in run.pending]
+    store = caller.runs.store
+    infos = await store.sessions(caller.prefix, status="paused", limit=limit)
+    for start in range(0, len(infos), _READ_AT_ONCE):
+        some = infos[start : start + _READ_AT_ONCE]
+        read = await asyncio.gather(*(read_recent(store, info.id) for info in some))
+        for info, records in zip(some, read, strict=True):
+            fold = fold_of(records)
+            user = fold.run.user if fold.run else None
+            about = {
+                "session": caller.shown(info.id),
+                "title": info.title,
+                "user": user,
+                "asked": info.updated,
+            }
+            waiting = () if fold.status == "cancelled" else fold.pending
+            approvals += [
+                public(question) | about for question in caller.questions(info.id, records, waiting)
+            ]
     return json_response(approvals[:limit])
 
 
@@ -138,14 +153,20 @@ async def list_sessions(
 async def read_records(session: str, caller: Calling, after: Count = 0, limit: Limit = MAX_PAGE) -> Response:
     """Each has its `number`, whether it was `rewound`, and the `nested` session that it began, if any."""
     stored = await caller.find(session)
-    records = await caller.runs.records(stored)
-    live = dict(live_records(records))
-    children = {} if caller.is_customer else dict(reversed(await child_sessions(caller.runs.store, stored)))
+    store = caller.runs.store
+    if not (records := await read_between(store, stored, after, after + limit)) and not await session_info(
+        store, stored
+    ):
+        raise no_session(stored)
+    undone = [
+        span for span in await taken_back(store, stored) if span.stop > after and span.start < after + limit
+    ]
+    children = {} if caller.is_customer else dict(reversed(await child_sessions(store, stored)))
     page = []
-    for at, record in enumerate(records[after : after + limit], after):
+    for at, record in enumerate(records, after):
         nested = caller.shown(children[at]) if at in children else None
         shown = (customers.event(record) or customers.Hidden()) if caller.is_customer else record
-        rewound = at not in live and record.type != "rewound"
+        rewound = record.type != "rewound" and any(at in span for span in undone)
         page.append({"number": at + 1, **public(shown), "rewound": rewound, "nested": nested})
     return json_response(page)
 
@@ -169,7 +190,7 @@ async def follow_events(
 ) -> Response:
     """From the start of the run, or after the given event, until that run stops."""
     stored = await caller.find(session)
-    records = await caller.runs.records(stored)
+    records = await caller.runs.recent(stored, run)
     start = start_of(stored, records, run)
     cursor = caller.cursor() or (Cursor.parse(after) if after else None)
     if cursor and cursor.position > len(records):
@@ -187,14 +208,14 @@ async def resume_run(session: str, caller: Calling, body: b.ResumeRequest | None
 async def cancel_run(session: str, caller: Calling) -> Response:
     stored = _outermost(await caller.find(session))
     await caller.runs.cancel(stored)
-    return json_response(caller.summary(stored, await caller.runs.records(stored)))
+    return json_response(caller.summary(stored, await caller.runs.recent(stored)))
 
 
 @router.post("/sessions/{session:path}/fork", response_model=b.SessionDetail, status_code=201)
 async def fork_session(session: str, caller: Calling, body: b.ForkRequest | None = None) -> Response:
     body = body or b.ForkRequest()
     stored, name = await caller.find(session), body.name or new_id()
-    if await caller.runs.store.read(caller.prefix + name):
+    if await session_info(caller.runs.store, caller.prefix + name):
         raise Problem(409, "session_exists", f"There is already a session {name!r}. Choose another name.")
     await Sessions(caller.runs.store).afork(stored, body.at, caller.prefix + name)
     return json_response(await _detail(name, caller), 201)
@@ -245,9 +266,10 @@ async def delete_session(session: str, caller: Calling) -> None:
 
 async def _detail(session: str, caller: Calling) -> dict[str, Any]:
     stored = await caller.find(session)
-    records = await caller.runs.records(stored)
-    first, last = records[0], records[-1]
-    info = SessionInfo(stored, title_of(first), status_of(last), len(records), first.at, last.at)
+    if (info := await session_info(caller.runs.store, stored)) is None:
+        raise no_session(stored)
+    records = await caller.runs.recent(stored)
+    info = replace(info, status=status_of(records[-1]), records=len(records), updated=records[-1].at)
     return {**caller.info(info), "run": caller.summary(stored, records) if find_start(records) else None}
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ferrule.errors import FerruleError, SessionBusy, suggest
+from ferrule.journal.queries import read_recent, session_info
 from ferrule.journal.records import AnyRecord
 from ferrule.journal.store import SessionInfo, Store, busy, mark_cancelled, status_of
 from ferrule.runtime.blocking import call_user_function
@@ -74,8 +75,8 @@ class Runs:
         infos = [i for i in await self.store.sessions(prefix, status="unfinished") if i.id in self.active]
         # Those that were resumed a moment ago still have the status of their last end.
         for name in self.active.keys() - {info.id for info in infos}:
-            if name.startswith(prefix):
-                infos += [info for info in await self.store.sessions(name) if info.id == name]
+            if name.startswith(prefix) and (info := await session_info(self.store, name)):
+                infos.append(info)
         return sorted(infos, key=lambda info: info.updated, reverse=True)
 
     def forget(self, session: str) -> None:
@@ -93,6 +94,12 @@ class Runs:
             raise no_session(session)
         return records
 
+    async def recent(self, session: str, run: str | None = None) -> Sequence[AnyRecord]:
+        """Enough records for the run with this id, or for the latest."""
+        if not (records := await read_recent(self.store, session, run)):
+            raise no_session(session)
+        return records
+
     def target_of(self, session: str, start: Start) -> Any:
         """What began this run, if this server has it."""
         target = self._unserved.get(session) or self.targets[start.kind].get(start.name)
@@ -101,7 +108,7 @@ class Runs:
     def summary(self, session: str, records: Sequence[AnyRecord], run: str | None = None) -> Summary:
         """Of the run with this id, or of the latest, with what this process knows beyond the journal."""
         start = start_of(session, records, run)
-        summary = summarise(session, records, start, self.target_of(session, start), self.store.durable)
+        summary = summarise(session, records, start, self.target_of(session, start), self.store)
         if self.target_of(session, start) in self.targets["agent"].values():
             summary.kind = "agent"
         live = self.live(session)
@@ -121,7 +128,7 @@ class Runs:
         note["deployment"] = self.deployment if served else None
         job.origin = {**(self.origins.get(job.name, {}) if job.kind == "agent" else {}), "server": note}
         for _ in range(_TRIES_BESIDE_A_TWIN):
-            records = await self.store.read(job.session)
+            records = await read_recent(self.store, job.session, job.run_id if request else None)
             if twin := find_start(records, job.run_id):
                 if twin.note.get("request") != request:
                     message = "This Idempotency-Key was used for another request. Use a new key."
@@ -159,7 +166,7 @@ class Runs:
                 live.task.cancel()
             await asyncio.wait([live.task])
         await self.runner.cancel(session, self.store)
-        if status_of((await self.records(session))[-1]) not in ("paused", "unfinished"):
+        if status_of((await self.recent(session))[-1]) not in ("paused", "unfinished"):
             return
         try:
             await mark_cancelled(self.store, session, "paused", "unfinished")

@@ -14,7 +14,7 @@ from ferrule.journal import graph_records as g
 from ferrule.journal.graph_state import fold_of
 from ferrule.journal.records import AnyRecord, RunEnded, RunStarted
 from ferrule.journal.state import State
-from ferrule.journal.store import live_records, records_of_run, status_of
+from ferrule.journal.store import STARTS, Store, latest_first, live_records, records_of_run, status_of
 from ferrule.messages import AIMessage, to_message
 from ferrule.server.jobs import Kind
 from ferrule.server.problems import Problem
@@ -72,8 +72,8 @@ class Start(NamedTuple):
 
 def find_start(records: Sequence[AnyRecord], run: str | None = None) -> Start | None:
     """Of the run with this id, or of the latest."""
-    starts = [Start(at, r) for at, r in live_records(records) if isinstance(r, RunStarted | g.GraphStarted)]
-    return next((start for start in reversed(starts) if run in (None, start.record.run)), None)
+    starts = (Start(at, r) for at, r in latest_first(records) if isinstance(r, STARTS))
+    return next((start for start in starts if run in (None, start.record.run)), None)
 
 
 def start_of(session: str, records: Sequence[AnyRecord], run: str | None = None) -> Start:
@@ -82,9 +82,7 @@ def start_of(session: str, records: Sequence[AnyRecord], run: str | None = None)
     return start
 
 
-def summarise(
-    session: str, records: Sequence[AnyRecord], start: Start, target: Any, durable: bool
-) -> Summary:
+def summarise(session: str, records: Sequence[AnyRecord], start: Start, target: Any, store: Store) -> Summary:
     """`target` is the agent, graph or workflow, if it is served."""
     records = records_of_run(records, start.record.run)
     own = [record for position, record in live_records(records) if position >= start.position]
@@ -102,21 +100,21 @@ def summarise(
         records=len(records),
     )
     if isinstance(fold, State):
-        _add_answer(summary, fold, target)
+        _add_answer(summary, fold, target, store)
     elif start.runnable_kind == "graph" and target:
-        _add_state(summary, target, target.snapshot(session, records, durable=durable).values)
+        _add_state(summary, target, target.snapshot(session, records, durable=store.durable).values)
     else:
         _add_nodes(summary, own, is_workflow=start.runnable_kind == "workflow")
     return summary
 
 
-def _add_answer(summary: Summary, state: State, agent: Any) -> None:
+def _add_answer(summary: Summary, state: State, agent: Any, store: Store) -> None:
     stored = state.run.output_schema if state.run else None
     schema = agent.output_of(state) if agent else None if stored is None else OutputSchema(stored)
     try:
-        result = RunResult.from_state(state, None, schema)
+        result = RunResult.from_state(state, store, summary.session, schema)
     except OutputError:  # The agent has another schema by now.
-        result = RunResult.from_state(state, None, None)
+        result = RunResult.from_state(state, store, summary.session, None)
     summary.content, summary.output = result.content, as_json(result.output)
     summary.truncated, summary.refused = result.truncated, result.refused
     summary.citations = result.citations if state.answer else ()

@@ -10,19 +10,23 @@ import asyncio
 import contextlib
 import os
 import re
+import sys
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ferrule.errors import ConfigError, SessionBusy, StoreError, needs_extra
-from ferrule.journal.records import AnyRecord, decode_record, encode_record
+from ferrule.journal.records import AnyRecord, Rewound, decode_record, encode_record
 from ferrule.journal.store import CHILD_MARK, SessionInfo, busy, moved, status_of, title_of
 from ferrule.runtime.protected import redact
+from ferrule.stores import landmarks
+from ferrule.stores.landmarks import HEAD, IS_LANDMARK
 from ferrule.text.safe import storable
 
 with needs_extra("postgres", "The Postgres store"):
     from ferrule.stores.postgres_pool import Pool, describe, keep_running, read_url, submit
+    from ferrule.stores.postgres_schema import HAS_OWNER, OWNER
 
 # The default, the least and the most.
 _SETTINGS = {
@@ -66,18 +70,31 @@ _RENEW = f"""
     ) RETURNING id"""
 _DELETE = f"""
     WITH held AS (UPDATE ferrule_sessions SET length = 0, title = '' WHERE {_OURS} RETURNING id),
-        gone AS (DELETE FROM ferrule_records WHERE session = (SELECT id FROM held))
+        gone AS (DELETE FROM ferrule_records WHERE session = (SELECT id FROM held)),
+        unmarked AS (DELETE FROM ferrule_bookmarks WHERE session = (SELECT id FROM held))
     SELECT id FROM held"""
 _RELEASE = f"""
     WITH unused AS (DELETE FROM ferrule_sessions WHERE {_OURS} AND length = 0)
     UPDATE ferrule_sessions SET token = NULL, lease_ends = NULL WHERE {_OURS} AND length > 0 RETURNING id"""
+_SET_BOOKMARK = """
+    INSERT INTO ferrule_bookmarks SELECT id, %(position)s, %(bookmark)s FROM ferrule_sessions
+    WHERE name = %(name)s AND length > %(position)s FOR SHARE
+    ON CONFLICT (session) DO UPDATE SET position = excluded.position, bookmark = excluded.bookmark RETURNING session"""
+
+_ID = "(SELECT id FROM ferrule_sessions WHERE name = %(name)s)"
+_IS_OUTERMOST = f"strpos(name, '{CHILD_MARK}') = 0"
+_INFOS = "SELECT name, title, status, length, created, updated FROM ferrule_sessions WHERE length > 0"
+_BOOKMARK = f"SELECT bookmark, position FROM ferrule_bookmarks WHERE session = {_ID}"
 _READ = """
     SELECT length, record FROM ferrule_sessions JOIN ferrule_records ON session = id
-    WHERE name = %(name)s AND position >= %(start)s ORDER BY position"""
-_LIST = """
-    SELECT name, title, status, length, created, updated FROM ferrule_sessions
-    WHERE {among} length > 0 AND (%(nested)s OR strpos(name, %(mark)s) = 0)
-    ORDER BY updated DESC LIMIT %(limit)s"""
+    WHERE name = %(name)s AND position >= %(start)s AND position < %(stop)s ORDER BY position"""
+_LANDMARKS = f"""
+    FROM ferrule_records WHERE session = {_ID} AND {IS_LANDMARK}
+    AND {HEAD} COLLATE "C" >= %(low)s AND {HEAD} COLLATE "C" < %(high)s"""
+_USERS = f"""
+    SELECT name FROM ferrule_sessions WHERE {_IS_OUTERMOST} AND id IN (
+        SELECT session FROM ferrule_records WHERE {IS_LANDMARK} AND strpos(record, %(field)s) > 0
+    ) ORDER BY updated DESC"""
 
 
 class PostgresStore:
@@ -127,34 +144,61 @@ class PostgresStore:
     async def claim(self, session: str) -> _Claim:
         return await _Claim(self._database, session).taken()
 
+    async def _select(self, sql: str, **values: object) -> list[tuple[Any, ...]]:
+        if any(isinstance(value, str) and storable(value) != value for value in values.values()):
+            return []  # Nothing stored can match it.
+        return await submit(self._database.pool.query(sql, values, writes=False))
+
     async def read(self, session: str, start: int = 0) -> list[AnyRecord]:
-        if storable(session) != session:
-            return []
-        rows = await submit(self._database.pool.query(_READ, {"name": session, "start": start}, writes=False))
-        if rows and start + len(rows) != rows[0][0]:
+        return await self.read_between(session, start, sys.maxsize)
+
+    async def read_between(self, session: str, start: int, stop: int) -> list[AnyRecord]:
+        rows = await self._select(_READ, name=session, start=start, stop=stop)
+        if rows and start + len(rows) != min(rows[0][0], stop):
             raise StoreError(
                 f"Session {session!r} in {describe(self._settings)} is corrupt: records are missing."
             )
         return [decode_record(row[1]) for row in rows]
 
+    async def read_from_bookmark(self, session: str) -> tuple[str | None, list[AnyRecord]]:
+        [(bookmark, start)] = await self._select(_BOOKMARK, name=session) or [(None, 0)]
+        return bookmark, await self.read(session, start)
+
+    async def set_bookmark(self, session: str, position: int, bookmark: str) -> None:
+        values = {"name": session, "position": position, "bookmark": bookmark}
+        await submit(self._database.pool.query(_SET_BOOKMARK, values, patient=False))
+
+    async def may_have_run(self, session: str, run: str) -> bool:
+        low, high = landmarks.starts_of_run(run)
+        return bool(await self._select(f"SELECT 1 {_LANDMARKS} LIMIT 1", name=session, low=low, high=high))
+
+    async def rewinds(self, session: str) -> list[tuple[int, Rewound]]:
+        low, high = landmarks.REWINDS
+        rows = await self._select(f"SELECT position, record {_LANDMARKS}", name=session, low=low, high=high)
+        return [(position, cast(Rewound, decode_record(line))) for position, line in sorted(rows)]
+
+    async def may_be_users(self, user: str) -> list[str]:
+        return [row[0] for row in await self._select(_USERS, field=landmarks.user_field(user))]
+
+    async def info(self, session: str) -> SessionInfo | None:
+        rows = await self._select(f"{_INFOS} AND name = %(name)s", name=session)
+        return SessionInfo(*rows[0]) if rows else None
+
     async def sessions(
         self, prefix: str = "", *, status: str | None = None, limit: int | None = None, nested: bool = False
     ) -> list[SessionInfo]:
         # A statement for each kind of question, so that each keeps the plan that suits it.
-        among = "name >= %(low)s AND name < %(high)s AND " if prefix else ""
-        sql = _LIST.format(among=among if status is None else among + "status = %(status)s AND")
-        low = storable(prefix)
-        values = {
-            "low": low,
-            "high": low + "\U0010ffff",
-            "status": status and storable(status),
-            "nested": nested,
-            "mark": CHILD_MARK,
-            "limit": limit,
-        }
-        return [
-            SessionInfo(*row) for row in await submit(self._database.pool.query(sql, values, writes=False))
-        ]
+        sql = _INFOS if nested else f"{_INFOS} AND {_IS_OUTERMOST}"
+        if landmarks.is_owner(prefix):
+            sql += f" AND {HAS_OWNER} AND {OWNER} = %(owner)s"
+        elif prefix:
+            sql += " AND name >= %(low)s AND name < %(high)s"
+        if status is not None:
+            sql += " AND status = %(status)s"
+        low, high = landmarks.starting_with(prefix)
+        sql += " ORDER BY updated DESC LIMIT %(limit)s"
+        rows = await self._select(sql, owner=prefix[:-1], low=low, high=high, status=status, limit=limit)
+        return [SessionInfo(*row) for row in rows]
 
 
 def _number(name: str, given: float | None, in_url: dict[str, str]) -> float:

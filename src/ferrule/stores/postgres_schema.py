@@ -5,6 +5,10 @@ from typing import Any
 from psycopg import AsyncConnection
 
 from ferrule.errors import StoreError
+from ferrule.stores.landmarks import HEAD, IS_LANDMARK
+
+OWNER = "split_part(name, ':', 1)"
+HAS_OWNER = "strpos(name, ':') > 0"
 
 MIGRATIONS = (
     # A record is text because jsonb refuses NUL. A session's row exists from its first claim, with length 0.
@@ -18,6 +22,9 @@ MIGRATIONS = (
     CREATE TABLE ferrule_records (
         session bigint NOT NULL, position integer NOT NULL, record text NOT NULL,
         PRIMARY KEY (session, position))""",
+    f"""CREATE TABLE ferrule_bookmarks (session bigint PRIMARY KEY, position integer NOT NULL, bookmark text NOT NULL);
+    CREATE INDEX ON ferrule_sessions ({OWNER}, updated) WHERE {HAS_OWNER};
+    CREATE INDEX ON ferrule_records (session, ({HEAD}) COLLATE "C") WHERE {IS_LANDMARK}""",
 )
 
 _MIGRATION_LOCK = 0x4645524C  # "FERL"

@@ -6,14 +6,19 @@ import asyncio
 import contextlib
 import os
 import sqlite3
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 from ferrule.errors import StoreError
-from ferrule.journal.records import AnyRecord, decode_record, encode_record
-from ferrule.journal.store import CHILD_MARK, SessionInfo, busy, moved, status_of, title_of
+from ferrule.journal.records import AnyRecord, Rewound, decode_record, encode_record
+from ferrule.journal.store import STATUSES, SessionInfo, busy, moved, status_of, title_of
 from ferrule.runtime.protected import protect_file, redact
-from ferrule.stores import locks
-from ferrule.stores.sqlite_file import SqliteFile, store_error
+from ferrule.stores import landmarks, locks
+from ferrule.stores.landmarks import HEAD, IS_LANDMARK
+from ferrule.stores.sqlite_file import IS_OUTERMOST, OWNER, SqliteFile, store_error
+
+T = TypeVar("T")
 
 # Neither of the first two changes anything unless the session has the length that the writer expects.
 _CREATE = (
@@ -21,6 +26,18 @@ _CREATE = (
 )
 _EXTEND = "UPDATE sessions SET status = ?, length = ?, updated = ? WHERE name = ? AND length = ?"
 _ADD_RECORD = "INSERT INTO records SELECT id, ?, ? FROM sessions WHERE name = ?"
+_SET_BOOKMARK = "INSERT OR REPLACE INTO bookmarks SELECT id, ?, ? FROM sessions WHERE name = ?"
+
+_ID = "(SELECT id FROM sessions WHERE name = ?)"
+_INFOS = "SELECT name, title, status, length, created, updated FROM sessions WHERE"
+_BOOKMARK = f"SELECT bookmark, position FROM bookmarks WHERE session = {_ID}"
+_READ = """
+    SELECT length, CAST(record AS BLOB) FROM sessions JOIN records ON session = id
+    WHERE name = ? AND position >= ? AND position < ? ORDER BY position"""
+_LANDMARKS = f"FROM records WHERE session = {_ID} AND {IS_LANDMARK} AND {HEAD} >= ? AND {HEAD} < ?"
+_USERS = f"""
+    SELECT name FROM sessions WHERE {IS_OUTERMOST}
+    AND id IN (SELECT session FROM records WHERE {IS_LANDMARK} AND instr(record, ?)) ORDER BY updated DESC"""
 
 
 class SqliteStore:
@@ -63,32 +80,70 @@ class SqliteStore:
             raise store_error(self.path, error) from error
         return _Claim(self._file, self._lock_path, session)
 
-    async def read(self, session: str, start: int = 0) -> list[AnyRecord]:
-        def read(connection: sqlite3.Connection) -> list[AnyRecord]:
-            rows = connection.execute(
-                "SELECT length, CAST(record AS BLOB) FROM sessions JOIN records ON session = id "
-                "WHERE name = ? AND position >= ? ORDER BY position",
-                (session, start),
-            ).fetchall()
-            if rows and start + len(rows) != rows[0][0]:
-                raise StoreError(f"Session {session!r} in {self.path} is corrupt: records are missing.")
-            return [decode_record(row[1]) for row in rows]
+    async def _select(self, sql: str, *values: object) -> list[Any]:
+        return await self._ask(lambda connection: connection.execute(sql, values).fetchall(), [])
 
-        return await self._file.submit(read) if os.path.exists(self.path) else []
+    async def _ask(self, question: Callable[[sqlite3.Connection], T], without_file: T) -> T:
+        return await self._file.submit(question) if os.path.exists(self.path) else without_file
+
+    def _records(
+        self, connection: sqlite3.Connection, session: str, start: int, stop: int
+    ) -> list[AnyRecord]:
+        rows = connection.execute(_READ, (session, start, stop)).fetchall()
+        if rows and start + len(rows) != min(rows[0][0], stop):
+            raise StoreError(f"Session {session!r} in {self.path} is corrupt: records are missing.")
+        return [decode_record(row[1]) for row in rows]
+
+    async def read(self, session: str, start: int = 0) -> list[AnyRecord]:
+        return await self.read_between(session, start, sys.maxsize)
+
+    async def read_between(self, session: str, start: int, stop: int) -> list[AnyRecord]:
+        return await self._ask(lambda connection: self._records(connection, session, start, stop), [])
+
+    async def read_from_bookmark(self, session: str) -> tuple[str | None, list[AnyRecord]]:
+        def read(connection: sqlite3.Connection) -> tuple[str | None, list[AnyRecord]]:
+            bookmark, start = connection.execute(_BOOKMARK, (session,)).fetchone() or (None, 0)
+            return bookmark, self._records(connection, session, start, sys.maxsize)
+
+        return await self._ask(read, (None, []))
+
+    async def set_bookmark(self, session: str, position: int, bookmark: str) -> None:
+        values = (position, bookmark, session)
+        await self._file.submit(
+            lambda connection: connection.execute(_SET_BOOKMARK, values).close(), writes=True
+        )
+
+    async def may_have_run(self, session: str, run: str) -> bool:
+        return bool(
+            await self._select(f"SELECT 1 {_LANDMARKS} LIMIT 1", session, *landmarks.starts_of_run(run))
+        )
+
+    async def rewinds(self, session: str) -> list[tuple[int, Rewound]]:
+        rows = await self._select(f"SELECT position, record {_LANDMARKS}", session, *landmarks.REWINDS)
+        return [(position, cast(Rewound, decode_record(line))) for position, line in sorted(rows)]
+
+    async def may_be_users(self, user: str) -> list[str]:
+        return [row[0] for row in await self._select(_USERS, landmarks.user_field(user))]
+
+    async def info(self, session: str) -> SessionInfo | None:
+        rows = await self._select(f"{_INFOS} name = ?", session)
+        return SessionInfo(*rows[0]) if rows else None
 
     async def sessions(
         self, prefix: str = "", *, status: str | None = None, limit: int | None = None, nested: bool = False
     ) -> list[SessionInfo]:
-        def select(connection: sqlite3.Connection) -> list[SessionInfo]:
-            rows = connection.execute(
-                "SELECT name, title, status, length, created, updated FROM sessions "
-                "WHERE name >= ? AND name < ? AND status = coalesce(?, status) AND (? OR NOT instr(name, ?)) "
-                "ORDER BY updated DESC LIMIT ?",
-                (prefix, prefix + "\U0010ffff", status, nested, CHILD_MARK, -1 if limit is None else limit),
+        # With every status named, SQLite takes only the latest of each from the index.
+        values = [status] if status else [*STATUSES]
+        where = f"status IN ({', '.join('?' * len(values))})" + ("" if nested else f" AND {IS_OUTERMOST}")
+        if landmarks.is_owner(prefix) and not nested:
+            where, values = f"{where} AND instr(name, ':') AND {OWNER} = ?", [*values, prefix]
+        elif prefix:  # The + has SQLite go by the name, and not by the status.
+            where, values = (
+                f"+{where} AND name >= ? AND name < ?",
+                [*values, *landmarks.starting_with(prefix)],
             )
-            return [SessionInfo(*row) for row in rows]
-
-        return await self._file.submit(select) if os.path.exists(self.path) else []
+        sql = f"{_INFOS} {where} ORDER BY updated DESC LIMIT ?"
+        return [SessionInfo(*row) for row in await self._select(sql, *values, -1 if limit is None else limit)]
 
 
 class _Claim:
@@ -121,9 +176,8 @@ class _Claim:
     async def delete(self) -> None:
         def remove(connection: sqlite3.Connection) -> None:
             name = (self._session,)
-            connection.execute(
-                "DELETE FROM records WHERE session = (SELECT id FROM sessions WHERE name = ?)", name
-            )
+            connection.execute(f"DELETE FROM records WHERE session = {_ID}", name)
+            connection.execute(f"DELETE FROM bookmarks WHERE session = {_ID}", name)
             connection.execute("DELETE FROM sessions WHERE name = ?", name)
 
         await self._file.submit(remove, writes=True)

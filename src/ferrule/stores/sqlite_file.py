@@ -15,21 +15,37 @@ from typing import Any, NamedTuple, TypeVar
 
 from ferrule.errors import StoreError
 from ferrule.runtime.threads import on_store_thread, settle
+from ferrule.stores.landmarks import HEAD, IS_LANDMARK
 
 T = TypeVar("T")
 
 APPLICATION_ID = 0x4645524C  # "FERL"
-SCHEMA_VERSION = 1
 LOCK_WAIT_SECONDS = 30
 
-_TABLES = (
-    """CREATE TABLE sessions (
+OWNER = "substr(name, 1, instr(name, ':'))"
+IS_OUTERMOST = "instr(name, '~') = 0"
+_BOOKMARKS = (
+    "TABLE bookmarks (session INTEGER PRIMARY KEY, position INTEGER NOT NULL, bookmark TEXT NOT NULL)"
+)
+
+# A released migration never changes: add another.
+_MIGRATIONS = (
+    (
+        """CREATE TABLE sessions (
         id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, title TEXT NOT NULL, status TEXT NOT NULL,
         length INTEGER NOT NULL, created REAL NOT NULL, updated REAL NOT NULL)""",
-    """CREATE TABLE records (
+        """CREATE TABLE records (
         session INTEGER NOT NULL, position INTEGER NOT NULL, record TEXT NOT NULL,
         PRIMARY KEY (session, position))""",
+    ),
+    (
+        f"CREATE {_BOOKMARKS}",
+        f"CREATE INDEX latest ON sessions (status, updated) WHERE {IS_OUTERMOST}",
+        f"CREATE INDEX owners ON sessions ({OWNER}, status, updated) WHERE {IS_OUTERMOST} AND instr(name, ':')",
+        f"CREATE INDEX landmarks ON records (session, {HEAD}) WHERE {IS_LANDMARK}",
+    ),
 )
+SCHEMA_VERSION = len(_MIGRATIONS)
 
 _ADVICE = {
     "SQLITE_FULL": "The disk is full. Free some space, then resume; what was stored before is intact.",
@@ -139,8 +155,10 @@ class SqliteFile:
         )
         try:
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-            if self._is_empty(connection):
+            if not (version := self._version(connection)):
                 raise StoreError(f"{self.path} is empty and its folder is read-only. Check the path.")
+            if version < SCHEMA_VERSION:
+                _do_without_upgrade(connection)
         except BaseException:
             connection.close()
             raise
@@ -155,15 +173,11 @@ class SqliteFile:
         )
         try:
             # Checked before any write, so that a file that is not ours stays exactly as it is.
-            if self._is_empty(connection):
-                _switch_to_wal(connection)
-                with connection:
-                    connection.execute("BEGIN IMMEDIATE")
-                    if self._is_empty(connection):
-                        for table in _TABLES:
-                            connection.execute(table)
-                        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                        connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+            if (version := self._version(connection)) < SCHEMA_VERSION:
+                if version and (self.is_read_only or not os.access(self.path, os.W_OK)):
+                    _do_without_upgrade(connection)
+                else:
+                    self._upgrade(connection)
             connection.execute("PRAGMA synchronous = FULL")  # A call's start must outlast a power cut.
             connection.execute("PRAGMA secure_delete = ON")
             # Overwriting the log is cheaper to sync than growing it, so it wraps at 1 MB instead of 4.
@@ -173,7 +187,20 @@ class SqliteFile:
             raise
         return connection
 
-    def _is_empty(self, connection: sqlite3.Connection) -> bool:
+    def _upgrade(self, connection: sqlite3.Connection) -> None:
+        _switch_to_wal(connection)
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for migration in _MIGRATIONS[
+                self._version(connection) :
+            ]:  # Another process may have been quicker.
+                for statement in migration:
+                    connection.execute(statement)
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+
+    def _version(self, connection: sqlite3.Connection) -> int:
+        """0 for an empty file."""
         owner, version, tables = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
@@ -184,7 +211,7 @@ class SqliteFile:
                 f"{self.path} has format {version}, written by a newer Ferrule; "
                 f"this one reads up to format {SCHEMA_VERSION}. Upgrade Ferrule to open it."
             )
-        return not tables
+        return int(version) if tables else 0
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
@@ -198,6 +225,12 @@ class SqliteFile:
 
     def __del__(self) -> None:
         self._disconnect()
+
+
+def _do_without_upgrade(connection: sqlite3.Connection) -> None:
+    """For a file that cannot be written. Queries need the tables, and only go faster with the indexes."""
+    connection.execute("PRAGMA temp_store = MEMORY")
+    connection.execute(f"CREATE TEMP {_BOOKMARKS}")
 
 
 def _is_busy(error: Exception) -> bool:

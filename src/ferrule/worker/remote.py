@@ -10,6 +10,7 @@ from typing import Any
 
 from ferrule.errors import ConfigError, FerruleError, SessionBusy, SessionNotFound
 from ferrule.events import Emit, ignore
+from ferrule.journal.queries import read_recent, session_info
 from ferrule.journal.records import RunEnded, encode_record
 from ferrule.journal.store import (
     Store,
@@ -92,7 +93,8 @@ class Remote:
     async def advance(self, spec: RunSpec, emit: Emit = ignore) -> Any:
         """Stands in for the target's own `advance`. It emits records only, and the run outlives this wait."""
         store = spec.store
-        seen = len(await store.read(spec.session)) if spec.session and emit is not ignore else 0
+        info = await session_info(store, spec.session) if spec.session and emit is not ignore else None
+        seen = info.records if info else 0
         session = await self.submit(spec)
         reading = RunSpec(store=store, session=session, options={**spec.options, "checkpoint": None})
         if emit is ignore:
@@ -138,7 +140,7 @@ class Remote:
                 if journal.staged or was_unfinished:
                     await self._link.wake(ticket)
         except SessionBusy:
-            start = latest_start(await store.read(session))
+            start = latest_start(await read_recent(store, session))
             if start is None or start.run != spec.run_id:
                 raise
             await self._link.wake(ticket)  # A retried start. Whoever holds the session may be dead.
@@ -147,12 +149,13 @@ class Remote:
     async def _result(self, spec: RunSpec) -> Any:
         """Temporal says when to look. It needs a worker even to close an execution, so we also look unasked."""
         store, session = shared(spec.store), spec.session or ""
-        records = await Sessions(store).arecords(session)
+        records = await read_recent(store, session) or await Sessions(store).arecords(session)
         closing = asyncio.create_task(self._link.wait(session))
         try:
             while (status := status_of(records[-1])) not in ("completed", "paused"):
                 closed, _ = await asyncio.wait([closing], timeout=_LOOK_SECONDS)
-                records += (added := await store.read(session, len(records)))
+                if added := await store.read(session, len(records)):
+                    records = await read_recent(store, session)
                 if closed and status_of(records[-1]) == "unfinished":
                     closing.result()
                     if added or await self._link.is_open(session):  # Someone has resumed it already.

@@ -17,6 +17,7 @@ from temporalio.exceptions import ApplicationError
 
 from ferrule.errors import ConfigError, FerruleError, ModelError, SessionNotFound, StoreError
 from ferrule.journal.journal import Journal
+from ferrule.journal.queries import read_recent
 from ferrule.journal.records import AnyRecord
 from ferrule.journal.store import latest_start, status_of
 from ferrule.models import resolve_model
@@ -204,7 +205,7 @@ class Worker:
     async def _finish(self, target: Target, session: str, host: Host) -> None:
         spec = target.resume_spec(session, None, self._deps)
         spec.host, spec.model = host, self._model
-        if self._deps_for and (start := latest_start(await target.store.read(session))):
+        if self._deps_for and (start := latest_start(await read_recent(target.store, session))):
             spec.deps = await call_user_function(self._deps_for, start.user)
         logger.info("Session %r %s.", session, (await target.advance(spec)).status)
 

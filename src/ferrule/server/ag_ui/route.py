@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ferrule.agent.prompt import prompt_messages
 from ferrule.errors import ConfigError, FerruleError
 from ferrule.journal.graph_state import fold_of
+from ferrule.journal.queries import read_recent
 from ferrule.journal.records import StateChanged
 from ferrule.journal.store import check_session_name
 from ferrule.messages import AnyMessage
@@ -60,8 +61,8 @@ class _Exchange:
         caller, body = self.caller, self.body
         self.session = check_session_name(await caller.find(reading.session_of(body.thread_id)))
         await caller.runs.settle(self.session)
-        records = await caller.runs.store.read(self.session)
-        stored = await caller.messages(self.session) if records else []
+        records = await read_recent(caller.runs.store, self.session)
+        stored = await caller.messages(self.session, records) if records else []
         if asked := reading.new_messages(body, stored, is_customer=caller.is_customer):
             context = "\n".join(f"{item.description}: {item.value}" for item in body.context or ())
             self.prompt = prompt_messages(asked, context or None)
@@ -117,7 +118,7 @@ class _Exchange:
             yield _frames(*events) or KEEP_ALIVE
 
     async def _state_events(self, run: RunRef) -> list[core.BaseEvent]:
-        data = fold_of(await self.caller.runs.store.read(run.session)).data
+        data = fold_of(await read_recent(self.caller.runs.store, run.session)).data
         shown = {key: value for key, value in data.items() if not key.startswith("_")}
         has_changed, self.state = shown != self.state, shown
         return [core.StateSnapshotEvent(snapshot=shown)] if has_changed else []

@@ -87,10 +87,7 @@ class CodeMode(Toolkit):
         return [run_code, Tool(SEARCH, "Find more functions for run_code.", _QUERY, search, read_only=True)]
 
     async def _run(self, scripts: Turns, args: dict[str, Any], context: RunContext) -> ToolResult:
-        kept = reversed(context.run.state.values.values()) if isinstance(context.run, AgentRun) else ()
-        variables = next(
-            (one["variables"] for one in kept if isinstance(one, dict) and "variables" in one), None
-        )
+        variables = context.run.state.variables if isinstance(context.run, AgentRun) else None
         result: ToolResult | None = await delegate(
             scripts, args["code"], context, limits=self._limits, variables=variables
         )
