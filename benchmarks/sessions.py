@@ -66,7 +66,7 @@ def client_of(agent):
 async def fill(agent, session, turns, pictures):
     """Copies of one turn, and then a real one, which reads them all once."""
     await agent.arun("Hello.", session=session)
-    start, *rest = await agent.store.read(session)
+    _, *rest = await agent.store.read(session)
     claim, position = await agent.store.claim(session), 1 + len(rest)
     for first in range(1, turns, 1000):
         records = []

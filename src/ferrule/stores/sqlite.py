@@ -133,7 +133,7 @@ class SqliteStore:
         self, prefix: str = "", *, status: str | None = None, limit: int | None = None, nested: bool = False
     ) -> list[SessionInfo]:
         # With every status named, SQLite takes only the latest of each from the index.
-        values = [status] if status else [*STATUSES]
+        values = [*STATUSES] if status is None else [status]
         where = f"status IN ({', '.join('?' * len(values))})" + ("" if nested else f" AND {IS_OUTERMOST}")
         if landmarks.is_owner(prefix) and not nested:
             where, values = f"{where} AND instr(name, ':') AND {OWNER} = ?", [*values, prefix]
