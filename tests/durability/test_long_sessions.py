@@ -115,7 +115,7 @@ def test_images_that_are_no_longer_sent_are_not_read(store, monkeypatch):
 def test_the_model_is_sent_the_same_as_from_a_store_that_keeps_no_bookmarks(seed):
     def converse(store):
         chance = random.Random(seed)
-        agent = agent_on(store, *[KeepLast(3 + seed)][: seed % 2], window=None if seed % 2 else 1500)
+        agent = agent_on(store, *[KeepLast(seed**2 + 2)][: seed % 2], window=None if seed % 2 else 1500)
         for turn in range(150):
             action = chance.choices(["count", "say", "pay", "system", "rewind"], [8, 4, 2, 1, 1])[0]
             if action == "rewind" and turn > 10:

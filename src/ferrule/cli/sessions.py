@@ -107,6 +107,10 @@ def _describe(record: r.AnyRecord, width: int) -> Iterator[tuple[str, str, str]]
         case r.Configured():
             tools = ", ".join(tool["name"] for tool in record.tools) or "no tools"
             yield "model", f"{record.model} with {tools}", "dim"
+        case r.Instructed():
+            yield "told", " ".join(record.texts), "dim"
+        case r.ToolsFound():
+            yield "found", ", ".join(record.tools), "dim"
         case r.ModelReplied(message=reply):
             if reply.content or not reply.tool_calls:
                 yield "assistant", reply.content, ""

@@ -12,7 +12,7 @@ from typing import Any, overload
 import msgspec
 from msgspec import Struct
 
-from ferrule.journal.records import AnyRecord, Compacted, Configured, Rewound, RunStarted
+from ferrule.journal.records import AnyRecord, Compacted, Configured, Instructed, Rewound, RunStarted
 from ferrule.runtime.protected import redact
 
 VERSION = 1
@@ -26,12 +26,15 @@ class Bookmark(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The time of that record, which tells it from another at the same position."""
     skipped: int
     """How many messages come before it."""
+    view_length: int
     view_tokens: int
     measured: tuple[int, int] | None
     cut: Compacted | None
     skills: list[str]
     system: list[str]
     configured: Configured | None
+    instructed: Instructed | None
+    found_tools: dict[str, str] | None
     agent: str | None
     data: dict[str, Any]
     removed: set[str]

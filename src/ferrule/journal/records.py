@@ -63,6 +63,26 @@ class Configured(Record, frozen=True, tag="configured"):
     tools: list[dict[str, Any]]
 
 
+class Instructed(Record, frozen=True, tag="instructed"):
+    """What an agent's instruction functions gave. Written when it changes, and when it must be said again."""
+
+    type: ClassVar[Literal["instructed"]] = "instructed"
+    agent: str
+    texts: list[str]
+    late: tuple[int, ...] = ()
+    """Which of `texts` the model is sent at this point of the history. The others are in the system message."""
+    tag: str = ""
+    """What the late ones are wrapped in. It is random, so that a user or a tool cannot imitate them."""
+
+
+class ToolsFound(Record, frozen=True, tag="tools_found"):
+    """The tools of a search that are offered from here on."""
+
+    type: ClassVar[Literal["tools_found"]] = "tools_found"
+    tools: dict[str, str]
+    """By name: the id of the call that found it, or "" if the model called it without a search."""
+
+
 class ModelReplied(Record, frozen=True, tag="model_replied", gc=False):
     type: ClassVar[Literal["model_replied"]] = "model_replied"
     message: AIMessage
@@ -229,6 +249,8 @@ AnyRecord: TypeAlias = (
     | Resumed
     | Steered
     | Configured
+    | Instructed
+    | ToolsFound
     | ModelReplied
     | ModelUsed
     | ReplyRejected

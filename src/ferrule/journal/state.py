@@ -24,6 +24,7 @@ from ferrule.journal.records import (
     Decided,
     FileChanged,
     HandoffRefused,
+    Instructed,
     ModelReplied,
     Pending,
     ReplyRejected,
@@ -31,14 +32,16 @@ from ferrule.journal.records import (
     RunEnded,
     RunStarted,
     Steered,
+    ToolsFound,
 )
 from ferrule.journal.step import Answer, Step
-from ferrule.journal.view import compacted_view, is_skill, tokens
+from ferrule.journal.view import compacted_view, is_skill, late_instructions, tokens
 from ferrule.messages import (
     UNKNOWN_OUTCOME,
     AIMessage,
     AnyMessage,
     HumanMessage,
+    Instructions,
     SystemMessage,
     ToolCall,
     ToolMessage,
@@ -115,6 +118,8 @@ class State(Fold[OpenCall]):
         self.skills: list[str] = []
         """The instructions of the skills that have been loaded."""
         self.view: list[AnyMessage] = []
+        self.view_skipped = 0
+        """How many entries of the view lie before the bookmark."""
         self.view_tokens = 0
         self.measured: tuple[int, int] | None = None
         """Our estimate of the last request's history, and the provider's count of that whole request."""
@@ -131,6 +136,8 @@ class State(Fold[OpenCall]):
         self.variables: Any = None
         """What the latest script left for the next."""
         self.configured: Configured | None = None
+        self.instructed: Instructed | None = None
+        self.found_tools: dict[str, str] | None = None
         self.agent: str | None = None
         """The agent that the conversation was handed to."""
         self.handoff: str | None = None
@@ -161,19 +168,23 @@ class State(Fold[OpenCall]):
         self.view_tokens, self.measured, self.skills = mark.view_tokens, mark.measured, mark.skills
         self.system, self.configured, self.agent = mark.system, mark.configured, mark.agent
         self.data, self.removed, self.variables = dict(mark.data), mark.removed, mark.variables
-        self.acted = mark.acted
+        self.instructed, self.found_tools = mark.instructed, mark.found_tools
+        self.acted, self.view_skipped = mark.acted, mark.view_length
 
     def _bookmark(self, start: RunStarted, position: int) -> Bookmark:
         return Bookmark(
             position=position,
             at=start.at,
             skipped=self.skipped + len(self.messages),
+            view_length=self.view_skipped + len(self.view),
             view_tokens=self.view_tokens,
             measured=self.measured,
             cut=self.cut,
             skills=self.skills,
             system=self.system,
             configured=self.configured,
+            instructed=self.instructed,
+            found_tools=self.found_tools,
             agent=self.agent,
             data=dict(self.data),
             removed=self.removed,
@@ -241,8 +252,13 @@ class State(Fold[OpenCall]):
             case Compacted():
                 self.cut = record
                 self.view = self.view_after(self.within(record))
+                self.view_skipped = max(self.skipped - record.start, 0)
                 self.view_tokens = sum(map(tokens, self.view))
                 self._charge(record.usage)
+            case Instructed():
+                self._instructed(record)
+            case ToolsFound():
+                self.found_tools = record.tools
             case _:
                 super().apply(record, position)
 
@@ -264,6 +280,15 @@ class State(Fold[OpenCall]):
         if is_skill(message) and message.content not in self.skills:
             self.skills = [*self.skills, message.content]
         self.view_tokens += tokens(message)
+
+    def _instructed(self, record: Instructed) -> None:
+        if self.instructed and self.instructed.tag not in ("", record.tag):  # They were another agent's.
+            self.view = [message for message in self.view if not isinstance(message, Instructions)]
+            self.view_tokens = sum(map(tokens, self.view))
+        self.instructed = record
+        if record.late:
+            self.view.append(message := late_instructions(record))
+            self.view_tokens += tokens(message)
 
     def _started(self, record: RunStarted, position: int) -> None:
         if self.messages and not (self.steps or self.calls):

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ferrule.journal.records import Compacted
-from ferrule.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from ferrule.journal.records import Compacted, Instructed
+from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Instructions, SystemMessage, ToolMessage
 from ferrule.text.safe import clip
 
 READ_RESULT = "read_result"
@@ -26,6 +26,11 @@ def tokens(message: AnyMessage) -> int:
     if isinstance(message, AIMessage):
         return count + (len(msgspec.json.encode(message.tool_calls)) // 4 if message.tool_calls else 0)
     return count if isinstance(message, SystemMessage) else count + _MEDIA_TOKENS * len(message.media)
+
+
+def late_instructions(record: Instructed) -> Instructions:
+    text = "\n\n".join(filter(None, (record.texts[at] for at in record.late)))
+    return Instructions(f"<{record.tag}>\n{text or 'None at present.'}\n</{record.tag}>")
 
 
 def is_skill(message: AnyMessage) -> bool:
