@@ -89,7 +89,7 @@ def members(kind: type) -> Iterator[str]:
     for name, member in vars(kind).items():
         is_method = inspect.isfunction(member) or isinstance(member, classmethod | property)
         if is_method and not name.startswith("_") and name not in fields:
-            yield entry(f".{name}", getattr(kind, name), "  ")
+            yield entry(f".{name}", getattr(kind, name), "    ")
 
 
 def page() -> str:

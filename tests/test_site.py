@@ -74,7 +74,7 @@ def test_pages_have_the_same_lists_tables_and_code_as_on_github(site):
         article = built[built.index("<article") : built.index("</article>")]
         return outline(article) != outline(MarkdownIt().enable("table").render(page.read_text("utf-8")))
 
-    assert [page.name for page in PAGES if differs(page)] == ["api.md"]
+    assert [page.name for page in PAGES if differs(page)] == []
 
 
 def test_a_search_leads_to_its_section_and_no_other_host_is_asked(site, browser):  # noqa: F811

@@ -10,6 +10,7 @@ from ferrule import (
     Approve,
     Blocked,
     ConfigError,
+    Deny,
     Guardrail,
     Hook,
     ModelError,
@@ -269,3 +270,26 @@ def test_an_answer_to_a_question_passes_the_input_check(store):
         agent.resume("s", {question.id: CARD})
     assert agent.resume("s", {question.id: "The blue one."}).content == "Thanks."
     assert CARD not in agent.sessions.export("s")
+
+
+@pytest.mark.parametrize("answer", [[CARD], {CARD: 1}, {"card": {"number": CARD}}, Deny(CARD)])
+def test_an_answer_of_any_shape_passes_the_input_check(answer):
+    def check(text, context):
+        return text.replace(CARD, "****")
+
+    model = ScriptedModel([call("ask_user", question="Card?"), "Thanks."])
+    agent = Agent(model, tools=AskTools(), hooks=Guardrail(input=check))
+    agent.resume("s", {agent.run("Pay.", "s").pending[0].id: answer})
+    assert "****" in model.requests[-1].messages[-1].content and CARD not in agent.sessions.export("s")
+
+
+def test_a_prompt_that_the_provider_rejects_does_not_spoil_later_ones(store):
+    def model(request):
+        is_bad = any(message.content == "Bad." for message in request.messages)
+        return ModelError("Invalid image.", status=400) if is_bad else "Fine."
+
+    agent = Agent(ScriptedModel(model), store=store)
+    agent.run("Good.", "s")
+    with pytest.raises(ModelError):
+        agent.run("Bad.", "s")
+    assert [m.content for m in agent.run("Next.", "s").messages] == ["Good.", "Fine.", "Next.", "Fine."]

@@ -24,7 +24,7 @@ from ferrule import (
     StoreError,
     tool,
 )
-from ferrule.graph import interrupt
+from ferrule.graph import MessagesState, StateGraph, interrupt
 from ferrule.messages import ToolMessage
 from ferrule.stores import SqliteStore
 from ferrule.testing import ScriptedModel, call
@@ -385,17 +385,37 @@ async def test_a_failed_node_with_effects_runs_again_only_when_asked(store, remo
         assert (await runs.aresult(await runs.aresume("s")))["send"]["count"] == 2
 
 
-async def test_a_worker_checks_a_prompt_that_was_queued_without_its_guardrail(store, remote, working):
+@pytest.mark.parametrize("in_graph", [False, True])
+async def test_a_worker_checks_a_prompt_that_was_queued_without_its_guardrail(
+    store, remote, working, in_graph
+):
     def check(text, context):
         if "card" in text:
             raise Blocked("No cards.")
         return text.upper()
 
     model = ScriptedModel(lambda request: request.messages[-1].content)
-    runs = remote(Agent(model, store=store))
-    async with working(Agent(model, hooks=Guardrail(input=check), store=store)):
+
+    def target(**options):
+        agent = Agent(model, store=store, **options)
+        return (
+            StateGraph(MessagesState).add_node("a", agent).set_entry_point("a").compile(store)
+            if in_graph
+            else agent
+        )
+
+    async def ask(text, **options):
+        result = await runs.aresult(
+            await runs.astart({"messages": [text]} if in_graph else text, "s", **options)
+        )
+        return result["messages"][-1].content if in_graph else result.content
+
+    runs = remote(target())
+    async with working(target(hooks=Guardrail(input=check))):
         for _ in range(2):
             with pytest.raises(Blocked):
-                await runs.aresult(await runs.astart("My card.", "s", run_id="r"))
-        assert (await runs.aresult(await runs.astart("Hello.", "s"))).content == "HELLO."
+                await ask("My card.", run_id="r")
+        assert await ask("Hello.") == "HELLO."
+    stored = str([await runs.target.store.sessions(), await runs.target.store.read("s")])
+    assert "My card" not in stored and "Hello" not in stored
     assert "card" not in str(model.requests)

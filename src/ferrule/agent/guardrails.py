@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias
+import dataclasses
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeAlias
 
+import msgspec
 from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from ferrule.errors import Blocked, ConfigError
 from ferrule.events import Emit, Event, Nested, PartialOutput, ReasoningDelta, TextDelta
 from ferrule.hooks import Hook
-from ferrule.journal.records import Rewound, RunStarted
+from ferrule.journal.codec import to_json
+from ferrule.journal.records import AnyRecord, Rewound, RunStarted
 from ferrule.messages import AnyMessage, HumanMessage
+from ferrule.run.decisions import Approve, Deny
 from ferrule.run.ends import end_after
 from ferrule.runtime.blocking import call_user_function
 from ferrule.text.safe import storable
@@ -21,6 +26,7 @@ from ferrule.tools.context import RunContext
 
 if TYPE_CHECKING:
     from ferrule.agent.run import AgentRun
+    from ferrule.run.run import Run
 
 Deps = TypeVar("Deps", default=Any)
 Value = TypeVar("Value", default=Any)
@@ -48,7 +54,7 @@ class Guardrail(Hook, Generic[Deps, Value]):
         self.input, self.output = input, output
 
 
-async def check_prompt(run: AgentRun, messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+async def check_prompt(run: Run[Any], messages: Sequence[AnyMessage]) -> list[AnyMessage]:
     """A blocked message in a history that the caller replays is left out. Only the newest one stops the run."""
     checked = list(messages)
     asked = [at for at, message in enumerate(messages) if isinstance(message, HumanMessage)]
@@ -63,9 +69,12 @@ async def check_prompt(run: AgentRun, messages: Sequence[AnyMessage]) -> list[An
 
 
 async def check_message(
-    run: AgentRun, message: AnyMessage, guardrails: Sequence[Guardrail[Any, Any]]
+    run: Run[Any], message: AnyMessage, guardrails: Sequence[Guardrail[Any, Any]]
 ) -> AnyMessage:
+    given = message.content
     for guardrail in guardrails:
+        if any(outer.has_checked(guardrail, given) for outer in run.lineage() if outer is not run):
+            continue
         text = guardrail.input and await call_user_function(guardrail.input, message.content, run.context())
         if not isinstance(text, str | None):
             raise ConfigError(
@@ -76,27 +85,55 @@ async def check_message(
     return message
 
 
-async def check_answers(run: AgentRun, decisions: Mapping[str, Any]) -> dict[str, Any]:
-    """Text that answers a question is the user's input too."""
-    checked = dict(decisions)
-    for id in (question.id for question in run.state.pending if question.reason == "input"):
-        if isinstance(text := checked.get(id), str):
-            checked[id] = (await check_message(run, HumanMessage(text), run.guardrails)).content
-    return checked
+async def check_decisions(run: Run[Any]) -> None:
+    """What answers a question is the user's input too. A check gets an answer that is no text as JSON."""
+    spec, pending = run.spec, run.fold.pending
+    decisions = dict(spec.decisions(pending) if callable(spec.decisions) else spec.decisions)
+    # Answers pass through the runs around this one first.
+    guardrails = [
+        g for g in run.guardrails if not any(g in outer.guardrails for outer in [*run.lineage()][1:])
+    ]
+    for id in (question.id for question in pending if question.reason == "input"):
+        if isinstance(answer := decisions.get(id), bool | Approve | None):
+            continue
+        text = answer.reason if isinstance(answer, Deny) else answer
+        text = text if isinstance(text, str) else msgspec.json.encode(to_json(answer)).decode()
+        checked = (await check_message(run, HumanMessage(text), guardrails)).content if text else text
+        if checked != text:
+            decisions[id] = Deny(checked) if isinstance(answer, Deny) else _like(answer, checked)
+    run.spec = dataclasses.replace(spec, decisions=decisions)
+
+
+def _like(answer: Any, text: str) -> Any:
+    with suppress(msgspec.DecodeError):
+        return text if isinstance(answer, str) else msgspec.json.decode(text)
+    return text
 
 
 async def check_stored_prompt(run: AgentRun, start: RunStarted) -> None:
     """For a prompt that was queued by a process without this agent's guardrails. Unchecked, it is never sent."""
-    journal, taken_back = run.journal, Rewound(run.state.run_position)
     try:
         messages = await check_prompt(run, start.messages)
     except Blocked as blocked:
-        withheld = replace(start, messages=[HumanMessage(WITHHELD)], checked=True)
-        await journal.append(taken_back, withheld, end_after(blocked, 0, ""))
+        await replace_start(run, replace(start, messages=[HumanMessage(WITHHELD)], checked=True), blocked)
         raise
     if messages != start.messages:
-        await journal.append(taken_back, replace(start, messages=messages, checked=True))
-        run.reload(await journal.read())
+        await replace_start(run, replace(start, messages=messages, checked=True))
+        run.reload(await run.journal.read_recent())
+
+
+async def replace_start(run: Run[Any], start: AnyRecord, blocked: Blocked | None = None) -> None:
+    """Erase the input that a check has changed or blocked. A store of the user's own can only take it back."""
+    position = run.fold.run_position
+    if not await run.journal.overwrite(position, start):
+        later = await run.spec.store.read(run.session, position + 1)
+        await run.journal.append(Rewound(position), start, *later)
+    if blocked:
+        await run.journal.append(end_after(blocked, 0, ""))
+
+
+def refuse_blocked_run() -> NoReturn:
+    raise Blocked("This run's prompt was blocked. Send another, with a new run_id.")
 
 
 async def check_answer(run: AgentRun, value: Any) -> Any:

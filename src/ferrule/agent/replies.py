@@ -28,7 +28,6 @@ _CUT_OFF = (
     "The model used its whole output limit before it answered. Raise max_tokens, or lower reasoning_effort."
 )
 _EMPTY = "The model gave an empty reply. Try again, or use another model."
-_REJECTED = (400, 413, 415, 422)
 
 
 async def ask_model(run: AgentRun) -> None:
@@ -53,12 +52,6 @@ async def ask_model(run: AgentRun) -> None:
                     f"or use a model with a larger window. ({overflow})",
                     status=overflow.status,
                 ) from overflow
-        except ModelError as error:
-            if error.status in _REJECTED and run.spec.session and not run.spec.run_id and not state.usages:
-                error.args = (
-                    f"{error} If the prompt is at fault, rewind the session: it stays there until then.",
-                )
-            raise
     if not isinstance(reply, AIMessage):
         raise ConfigError(f"A model or hook returned a {type(reply).__name__}. It must return an AIMessage.")
     run.save_data()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from typing import Any
@@ -16,19 +15,28 @@ from ferrule.agent.config import Config
 from ferrule.agent.guardrails import (
     WITHHELD,
     Guardrail,
-    check_answers,
+    check_decisions,
     check_prompt,
     check_stored_prompt,
+    refuse_blocked_run,
     without_drafts,
 )
 from ferrule.agent.output import OutputSchema
 from ferrule.agent.paging import result_reader
 from ferrule.agent.result import RunResult
-from ferrule.errors import Blocked, ConfigError, LimitReached
+from ferrule.errors import ConfigError, LimitReached
 from ferrule.events import ignore
 from ferrule.hooks import Hook, wrap
 from ferrule.journal.codec import Codec, Values
-from ferrule.journal.records import AnyRecord, CallFinished, ModelReplied, RunEnded, RunStarted, Status
+from ferrule.journal.records import (
+    AnyRecord,
+    CallFinished,
+    ModelReplied,
+    Rewound,
+    RunEnded,
+    RunStarted,
+    Status,
+)
 from ferrule.journal.state import State
 from ferrule.journal.step import Step
 from ferrule.journal.store import new_id
@@ -62,7 +70,6 @@ class AgentRun(Run[RunResult[Any]]):
     sent_tools: Sequence[ToolSpec] | None = None
     """Those of the last request. A hook may have left most of `tools` out."""
     system: SystemMessage | None = None
-    guardrails: Sequence[Guardrail[Any, Any]] = ()
     checks_output = False
     checked: tuple[str, Any] = ("", UNSET)
     """The text and the value that have passed the output checks."""
@@ -120,14 +127,21 @@ class AgentRun(Run[RunResult[Any]]):
             self.reload(await self.journal.read())
             state = self.state
         await self.load_current_agent()
-        if not self.guardrails or needs_deps:
-            return
+        if self.guardrails and not needs_deps:
+            await self._check_input()
+        if self.starts and state.was_rejected:  # The provider would reject every later request that holds it.
+            await self.journal.append(Rewound(state.run_position))
+            self.reload(await self.journal.read())
+            await self.load_current_agent()
+
+    async def _check_input(self) -> None:
+        spec, state = self.spec, self.state
         if self.starts:
             self._checked_prompt = await check_prompt(self, spec.input)
         elif state.run and state.run.checked and [m.content for m in state.run.messages] == [WITHHELD]:
-            raise Blocked("This run's prompt was blocked. Send another, with a new run_id.")
-        elif state.pending and not callable(spec.decisions):
-            self.spec = dataclasses.replace(spec, decisions=await check_answers(self, spec.decisions))
+            refuse_blocked_run()
+        elif state.pending:
+            await check_decisions(self)
         elif state.run and not (state.run.checked or state.usages or state.status or self.is_submitting):
             await check_stored_prompt(self, state.run)
 

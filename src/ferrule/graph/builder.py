@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, Self
 
 from ferrule.agent import Agent
+from ferrule.agent.guardrails import Guardrail
 from ferrule.errors import ConfigError
 from ferrule.graph import nodes as adapters
 from ferrule.graph.compiled import CompiledGraph
@@ -131,9 +132,18 @@ class StateGraph:
         interrupt_before: Iterable[str] = (),
         interrupt_after: Iterable[str] = (),
         budget: Budget | None = None,
+        guardrails: Guardrail[Any, Any] | Sequence[Guardrail[Any, Any]] = (),
         checkpointer: StoreLike = None,
     ) -> CompiledGraph:
-        """Raises `ConfigError` with every unknown and unreachable node. `checkpointer` is LangGraph's `store`."""
+        """Raises `ConfigError` with every unknown and unreachable node. `checkpointer` is LangGraph's `store`.
+
+        The input checks of `guardrails`, and of the agents that follow START, run before the input is stored.
+        """
+        guardrails = guardrails if isinstance(guardrails, Sequence) else [guardrails]
+        if not all(isinstance(one, Guardrail) and one.output is None for one in guardrails):
+            raise ConfigError(
+                "guardrails= takes Guardrail(input=...). Give an output check to the agent that answers."
+            )
         before, after = self._named(interrupt_before), self._named(interrupt_after)
         declared = self._declared_edges()
         all_edges = declared.complete({"interrupt_before": before, "interrupt_after": after})
@@ -151,16 +161,24 @@ class StateGraph:
         edges = {source: list(targets) for source, targets in self._edges.items()}
         annotations = [RemoveMessage, *self._schemas, *schema.keys.values(), *(f.takes for f in functions)]
         agents = [added.action for added in self._nodes.values() if isinstance(added.action, Agent)]
+        subgraphs = [
+            added.action for added in self._nodes.values() if isinstance(added.action, CompiledGraph)
+        ]
         annotations += [agent.settings["output_schema"] for agent in agents]
+        nodes = {node: self._compile_node(node, schema, order, node in before) for node in order}
+        first = [one for node in edges.get(START, ()) if node != END for one in nodes[node].guardrails]
         plan = Plan(
             kind="graph",
             name=name,
             shape=digest(sorted(order), sorted({(a, b) for a in edges for b in edges[a]}), sorted(routers)),
-            nodes={node: self._compile_node(node, schema, order, node in before) for node in order},
+            nodes=nodes,
             codec=cache(lambda: Codec(annotations)),
             max_steps=check_limit("max_steps", max_steps) or SPARE_STEPS + len(order),
             max_concurrency=check_limit("max_concurrency", max_concurrency) or MAX_CONCURRENCY,
             budget=budget or Budget(),
+            checks_need_deps=any(agent.settings["deps_type"] for agent in agents)
+            or any(graph.plan.checks_need_deps for graph in subgraphs),
+            guardrails=[*dict.fromkeys([*guardrails, *first])],
         )
         shown = None if self._schemas[2] is None else set(fields_of(self._schemas[2]))
         inputs = [*fields_of(self._schemas[1])] if self._schemas[1] else [*StateSchema(self._schemas[0]).keys]

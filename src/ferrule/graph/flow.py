@@ -18,7 +18,6 @@ from ferrule.graph.schema import StateSchema
 from ferrule.journal.graph_state import Task
 from ferrule.runtime.blocking import on_callers_thread
 from ferrule.text.safe import one_line
-from ferrule.tools.context import RunContext
 
 if TYPE_CHECKING:
     from ferrule.graph.scheduler import Scheduler
@@ -103,6 +102,11 @@ class StateFlow:
     def due(self, *, idle: bool) -> bool:
         return idle and bool(self.done)
 
+    @property
+    def unmerged(self) -> list[tuple[Task, Outcome]]:
+        """The finished tasks whose updates do not count yet."""
+        return [] if self._merged else self.done
+
     def _merge(self) -> None:
         """Before the step is closed in the journal, so that a step that cannot be merged spoils no session."""
         if self._merged:
@@ -150,7 +154,7 @@ class StateFlow:
         )
 
     async def _ask(self, router: Router, node: str, run: Scheduler[Any]) -> list[Target]:
-        function = router.function.bound(lambda: RunContext(run.session, run.spec.deps, run=run), run.config)
+        function = router.function.bound(run.context, run.config)
         await run.journal.append()  # A router may be slow, or crash.
         try:
             state = router.view(self.values)

@@ -28,6 +28,10 @@ def with_ids(values: Any) -> list[Any]:
     return [message if message.id else replace(message, id=os.urandom(8).hex()) for message in messages]
 
 
+def added_by(update: Mapping[str, Any]) -> list[AnyMessage]:
+    return [message for message in with_ids(update.get("messages")) if not isinstance(message, RemoveMessage)]
+
+
 def add_messages(left: Any, right: Any) -> list[AnyMessage]:
     """A reducer that appends messages. One with the id of an earlier message takes its place."""
     try:

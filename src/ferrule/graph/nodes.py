@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 from msgspec import UNSET
 
-from ferrule.agent.guardrails import WITHHELD
+from ferrule.agent.guardrails import WITHHELD, Guardrail
 from ferrule.graph.control import Command
 from ferrule.graph.flow import StateFlow, read_targets
 from ferrule.graph.functions import Function
 from ferrule.graph.messages import messages_of
 from ferrule.graph.plan import Node, Outcome, Update
+from ferrule.graph.progress import Progress
 from ferrule.graph.scheduler import NodeAttempt
 from ferrule.graph.schema import StateSchema
+from ferrule.graph.unfinished import messages_in, unfinished_messages
 from ferrule.journal.records import Compacted
 from ferrule.journal.state import State
-from ferrule.messages import AnyMessage, SystemMessage
+from ferrule.journal.store import Store
+from ferrule.messages import AnyMessage, SystemMessage, to_messages
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
@@ -75,7 +78,16 @@ def agent_node(name: str, agent: Agent, schema: StateSchema) -> Node:
         updates = [schema.read_update(update, f"The update from agent {name!r}")]
         return Outcome(updates, memory=None if summary == kept else summary)
 
-    return Node(run, idempotent=True, toolsets=agent.toolsets())
+    async def unfinished(store: Store, session: str, given: Mapping[str, Any]) -> list[AnyMessage]:
+        state = State(to_messages(given.get("messages") or []))
+        state.load(await store.read(session))
+        # Calls that never ran need no telling.
+        return _without_withheld(state.history()[state.prompt_end :]) if state.acted else []
+
+    checks = [hook for hook in agent.settings["hooks"] if isinstance(hook, Guardrail) and hook.input]
+    return Node(
+        run, idempotent=True, toolsets=agent.toolsets(), guardrails=checks, unfinished_messages=unfinished
+    )
 
 
 def _without_withheld(messages: list[AnyMessage]) -> list[AnyMessage]:
@@ -133,7 +145,19 @@ def subgraph_node(name: str, graph: CompiledGraph, schema: StateSchema) -> Node:
         changes = _changes(flow.writes or (), spec.input, result, inner, schema)
         return Outcome([schema.read_update(change, f"The update from {name!r}") for change in changes])
 
-    return Node(run, idempotent=True, toolsets=graph.toolsets())
+    async def unfinished(store: Store, session: str, given: Mapping[str, Any]) -> list[AnyMessage]:
+        flow = StateFlow(graph.wiring, keep_writes=True)
+        progress = Progress(graph.plan, flow, durable=store.durable, outer=given)
+        progress.load(await store.read(session))
+        return [*messages_in(flow.writes or ()), *await unfinished_messages(progress, flow, store, session)]
+
+    return Node(
+        run,
+        idempotent=True,
+        toolsets=graph.toolsets(),
+        guardrails=graph.plan.guardrails,
+        unfinished_messages=unfinished if graph.has_messages and graph.toolsets() else None,
+    )
 
 
 def _changes(

@@ -12,12 +12,15 @@ from ferrule.graph.control import RetryPolicy
 from ferrule.journal.codec import Codec
 from ferrule.journal.graph_state import Task
 from ferrule.journal.records import Pending
+from ferrule.journal.store import Store
+from ferrule.messages import AnyMessage
 from ferrule.run.budget import Budget
 from ferrule.text.safe import one_line
 from ferrule.tools.toolkit import ToolSet
 from ferrule.usage import Usage
 
 if TYPE_CHECKING:
+    from ferrule.agent.guardrails import Guardrail
     from ferrule.graph.scheduler import NodeAttempt, Scheduler
 
 MAX_CONCURRENCY = 32
@@ -52,6 +55,10 @@ class Node:
     takes_context: bool = False
     retry: RetryPolicy | None = None
     toolsets: Sequence[ToolSet] = ()
+    guardrails: Sequence[Guardrail[Any, Any]] = ()
+    """Those that check the messages that it is given, before it does anything else."""
+    unfinished_messages: Callable[[Store, str, Mapping[str, Any]], Awaitable[list[AnyMessage]]] | None = None
+    """What a visit that did not finish had added to the conversation, from its session and the state that it got."""
 
 
 class Flow(Protocol):
@@ -84,6 +91,9 @@ class Plan:
     max_steps: int | None = None
     max_concurrency: int = MAX_CONCURRENCY
     budget: Budget = _NO_LIMITS
+    checks_need_deps: bool = False
+    """One of its agents has a `deps_type`, so the guardrails may use deps."""
+    guardrails: Sequence[Guardrail[Any, Any]] = ()
 
 
 class Ending(NamedTuple):

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ferrule.errors import StoreError
+from ferrule.graph.messages import added_by
 from ferrule.graph.plan import Flow, Outcome, Plan, Route
 from ferrule.journal import graph_records as g
 from ferrule.journal.codec import Values
@@ -28,6 +29,8 @@ class Progress(GraphState):
         """Unfinished tasks that the scheduler has yet to try."""
         self.memories: dict[str, dict[str, Any]] = {}
         """By node: what it kept for its later visits."""
+        self.checked: set[str] = set()
+        """The texts of the messages that came in through the graph's guardrails."""
         self._visits: dict[str, int] = {}
 
     def load(self, records: Sequence[AnyRecord]) -> None:
@@ -52,7 +55,9 @@ class Progress(GraphState):
             )
         if self._counts:
             inherited = {key: self.outer[key] for key in record.inherited}
-            self.flow.begin(inherited | self.values.load_keys(record.input, "the input"))
+            self.flow.begin(input := inherited | self.values.load_keys(record.input, "the input"))
+            if record.checked:
+                self.checked.update(message.content for message in added_by(input))
 
     def _finished(self, record: g.NodeFinished) -> None:
         task, values = self.steps[record.task], self.values

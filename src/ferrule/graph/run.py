@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from ferrule.agent.guardrails import Guardrail, check_decisions
 from ferrule.errors import ConfigError, suggest
+from ferrule.graph.checks import check_input, check_stored_input
 from ferrule.graph.chunks import INTERRUPT_KEY
 from ferrule.graph.control import START
 from ferrule.graph.flow import StateFlow, Wiring
 from ferrule.graph.history import find_checkpoint
 from ferrule.graph.plan import Ending, Plan, Update
 from ferrule.graph.scheduler import Scheduler
+from ferrule.graph.unfinished import unfinished_messages
 from ferrule.journal.graph_records import StateUpdated
 from ferrule.journal.records import AnyRecord, Rewound
 from ferrule.journal.step import Answer, Phase
@@ -38,6 +42,30 @@ class GraphRun(Scheduler[GraphResult]):
         self._rewind = [Rewound(to)] if to < len(records) else []
         flow = spec.options.get("flow") or StateFlow(wiring)
         super().__init__(plan, flow, spec, session, [*records, *self._rewind])
+        self.guardrails = plan.guardrails
+        self._left_over: list[AnyRecord] = []
+
+    async def prepare(self) -> None:
+        progress, schema = self.progress, self.flow.wiring.schema
+        # A submitter has no deps for the checks. Its worker has, and makes them.
+        if self.guardrails and not (
+            self.is_submitting and self.spec.deps is None and self.plan.checks_need_deps
+        ):
+            if self.starts:
+                self.spec = replace(self.spec, input=await check_input(self, self.spec.input))
+                self.is_checked = True
+            elif progress.pending:
+                await check_decisions(self)
+            elif progress.run:
+                await check_stored_input(self, progress.run)
+        if self.starts and not self._rewind and "messages" in schema.reducers:
+            messages = await unfinished_messages(progress, self.flow, self.spec.store, self.session)
+            if messages:
+                update = schema.read_update({"messages": messages}, "An unfinished node")
+                self._left_over = [StateUpdated(self.values.dump_keys(update, "an unfinished node"))]
+
+    def has_checked(self, guardrail: Guardrail[Any, Any], text: str) -> bool:
+        return text in self.progress.checked and guardrail in self.guardrails
 
     def first_input(self) -> Update:
         """A default is stored with the session's first input, since its factory may give another next time."""
@@ -46,7 +74,7 @@ class GraphRun(Scheduler[GraphResult]):
         ) | super().first_input()
 
     def begin(self) -> Sequence[AnyRecord]:
-        records = [*self._rewind, *super().begin()]
+        records = [*self._rewind, *self._left_over, *super().begin()]
         if self.spec.options.get("goes_ahead"):
             # Past the graph's own stops. An approval and an unknown outcome still need an answer.
             for task in self.progress.steps.values():

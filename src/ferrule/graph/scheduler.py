@@ -80,6 +80,9 @@ class _NodeHandle:
 class Scheduler(Run[R]):
     """A subclass gives the result its form."""
 
+    is_checked = False
+    """The new input has passed the guardrails."""
+
     def __init__(
         self, plan: Plan, flow: Flow, spec: RunSpec, session: str, records: Sequence[AnyRecord]
     ) -> None:
@@ -104,13 +107,25 @@ class Scheduler(Run[R]):
         run, had_deps = spec.run_id or new_id(), spec.deps is not None
         return [
             g.GraphStarted(
-                run, plan.kind, plan.name, plan.shape, own, spec.origin, spec.user, had_deps, inherited
+                run,
+                plan.kind,
+                plan.name,
+                plan.shape,
+                own,
+                spec.origin,
+                spec.user,
+                had_deps,
+                inherited,
+                self.is_checked,
             )
         ]
 
     def first_input(self) -> Update:
         input: Update = self.spec.input
         return input
+
+    def context(self) -> RunContext:
+        return RunContext(self.session, self.spec.deps, run=self)
 
     def ending(self) -> Ending:
         progress = self.progress

@@ -24,6 +24,8 @@ class GraphStarted(Record, frozen=True, tag="graph_started"):
     had_deps: bool = False
     inherited: tuple[str, ...] = ()
     """Further keys of the input, whose values are those of the graph around this one."""
+    checked: bool = False
+    """The input has passed the graph's guardrails."""
 
 
 class Planned(Struct, frozen=True, omit_defaults=True):

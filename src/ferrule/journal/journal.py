@@ -91,6 +91,12 @@ class Journal:
             for record in batch:
                 await self.emit(record)
 
+    async def overwrite(self, position: int, record: AnyRecord) -> bool:
+        """Erase a stored record by putting another in its place. False if the store cannot."""
+        if overwrite := getattr(self._claim, "overwrite", None):
+            await overwrite(position, record)
+        return overwrite is not None
+
     async def delete(self, *, children: bool = True) -> None:
         """Remove the session and, unless it is known to have none, its nested runs."""
         for child in await self.store.sessions(self.session + CHILD_MARK, nested=True) if children else ():

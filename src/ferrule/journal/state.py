@@ -144,12 +144,16 @@ class State(Fold[OpenCall]):
         """The agent that gets it when the open turn closes."""
         self.run_index = 0
         """Where this run's messages begin."""
+        self.prompt_end = 0
+        """Where those end that it was started with."""
         self.answer: AIMessage | None = None
         """The model's last reply, if it makes no calls and was not rejected."""
         self.delivered: RunEnded | None = None
         """The end with which the caller got the answer or the questions, if nothing has happened since."""
         self.acted = False
         """Whether any call has ever started."""
+        self.was_rejected = False
+        """The provider refused the latest run's first request, and nothing has happened since."""
         self._inherited = inherited
         self._late: list[AnyMessage] = []
         self._unfinished = 0
@@ -215,7 +219,7 @@ class State(Fold[OpenCall]):
         return compacted_view(self.messages, self.prompt_index, cut, skills)
 
     def apply(self, record: AnyRecord, position: int) -> None:
-        self.status = None
+        self.status, self.was_rejected = None, False
         match record:
             case ModelReplied():
                 self._replied(record)
@@ -232,6 +236,9 @@ class State(Fold[OpenCall]):
             case RunEnded(status="completed" | "paused"):
                 super().apply(record, position)
                 self.delivered = self.delivered or record
+            case RunEnded(error={"class": "ModelError", "status": 400 | 413 | 415 | 422}):
+                super().apply(record, position)
+                self.was_rejected = self.run_index < len(self.messages) and not self.usages
             case ReplyRejected():
                 self.spent.rejections += 1
                 self._add(HumanMessage(record.feedback))
@@ -308,6 +315,7 @@ class State(Fold[OpenCall]):
             elif isinstance(message, AIMessage):
                 self.call_ids.update(call["id"] for call in message.tool_calls)
             self._add(message)
+        self.prompt_end = len(self.messages)
 
     def _replied(self, record: ModelReplied) -> None:
         reply = record.message

@@ -34,7 +34,8 @@ class Claim(Protocol):
     """The sole right to write one session. A dead process's claim must not stand in the way.
 
     A claim that can be lost, as a lease can, also has `async nested(session)`. That gives a claim on a nested
-    run's session which holds exactly as long as this one does.
+    run's session which holds exactly as long as this one does. One that has `async overwrite(position, record)`
+    lets a worker erase a queued prompt that its guardrail changed or blocked.
     """
 
     def append(self, position: int, records: Sequence[AnyRecord]) -> Awaitable[None]:

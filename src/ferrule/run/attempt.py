@@ -101,7 +101,7 @@ class Attempt:
                 self.is_cut_off = (
                     True  # A task that it left behind would run outside every policy and budget.
                 )
-                self.run.restore_data()
+                self.run.restore_data(self)
             current.reset(token)
 
     async def cut_off(self) -> None:
@@ -238,7 +238,7 @@ class Attempt:
             return later(value)
         with suppress(RuntimeError):
             if asyncio.get_running_loop() is self._loop:
-                self.run.save_data(before)
+                self.run.save_data(before, self)
                 self.run.journal.stage(record(value, False))  # Async code cannot wait here.
                 return value
         self._store(record(value, False), before).result()
@@ -256,7 +256,7 @@ class Attempt:
 
         async def append() -> None:
             if self.is_open:  # A plain function goes on after its run is cancelled.
-                self.run.save_data(before)
+                self.run.save_data(before, self)
                 await self.run.journal.append(record)
 
         return asyncio.run_coroutine_threadsafe(append(), self._loop)

@@ -14,20 +14,21 @@ from ferrule.events import Emit, ignore
 from ferrule.journal.codec import Values
 from ferrule.journal.records import AnyRecord, Checkpointed, Compacted, FileChanged, Resumed, RunEnded, Status
 from ferrule.journal.store import CHILD_MARK, live_records
+from ferrule.run.attempt import Attempt, current
 from ferrule.run.budget import Budget
 from ferrule.run.data import Encoded, SessionData
 from ferrule.run.decisions import decision_records
 from ferrule.run.spec import RunSpec, Suspended
 
 if TYPE_CHECKING:
+    from ferrule.agent.guardrails import Guardrail
     from ferrule.hooks import Hook
     from ferrule.journal.fold import Fold
     from ferrule.journal.journal import Journal
     from ferrule.journal.step import Step
-    from ferrule.run.attempt import Attempt
     from ferrule.tools.approval import Rule
     from ferrule.tools.base import Tool
-    from ferrule.tools.context import Cleanup
+    from ferrule.tools.context import Cleanup, RunContext
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Run(ABC, Generic[R]):
     """The pieces of a reply that is being streamed."""
     shared_hooks: Sequence[Hook] = ()
     """Those that also wrap the runs nested in this one."""
+    guardrails: Sequence[Guardrail[Any, Any]] = ()
 
     def __init__(self, spec: RunSpec, session: str, fold: Fold[Any], values: Values, budget: Budget) -> None:
         self.spec, self.session, self.fold, self.values, self.budget = spec, session, fold, values, budget
@@ -109,6 +111,14 @@ class Run(ABC, Generic[R]):
     def check_can_run(self, step: Step) -> None:
         """Raise if an approval of this step would be spent for nothing."""
 
+    @abstractmethod
+    def context(self) -> RunContext:
+        """For the user's code that runs outside any step."""
+
+    def has_checked(self, guardrail: Guardrail[Any, Any], text: str) -> bool:
+        """Whether this text is what the guardrail made of an input to this run's session."""
+        return False
+
     def approval_rules(self) -> list[Rule]:
         return self.outer.approval_rules() if self.outer else []
 
@@ -152,20 +162,22 @@ class Run(ABC, Generic[R]):
                     key: value for key, value in self.outer.data.items() if key not in self.fold.removed
                 }
                 stored |= self.fold.data
-            self._data = SessionData(stored)
+            self._data = SessionData(stored, current.get)
         return self._data.values
 
-    def save_data(self, since: Encoded | None = None) -> None:
+    def save_data(self, since: Encoded | None = None, by: Attempt | None = None) -> None:
         """Stage the changes to `context.state`, so that they are stored together with the step that made them."""
-        if self._data is not None and (changes := self._data.changes(since)):
+        if self._data is not None and (changes := self._data.changes(since, self.attempts - {by})):
             self.journal.stage(changes)
 
     def encoded_data(self) -> Encoded | None:
         return self._data.encoded() if self._data else None
 
-    def restore_data(self) -> None:
+    def restore_data(self, attempt: Attempt) -> None:
         """A step that will run again must not find its own changes. Those of steps beside it have to stay."""
-        if self._data is not None and not self.attempts:
+        if self._data is not None and self.attempts:
+            self._data.restore_keys_of(attempt)
+        elif self._data is not None:
             self._data.restore()
 
     def take_data(self, inner: Run[Any]) -> None:

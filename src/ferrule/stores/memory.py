@@ -103,6 +103,9 @@ class _Claim:
         self._store._journals[self._session] = log
         return _DONE
 
+    async def overwrite(self, position: int, record: AnyRecord) -> None:
+        self._store._journals[self._session][position] = record
+
     async def delete(self) -> None:
         self._store._journals.pop(self._session, None)
         self._store._marked.pop(self._session, None)

@@ -68,6 +68,12 @@ _RENEW = f"""
         SELECT id FROM ferrule_sessions WHERE name = ANY(%(names)s) AND token = ANY(%(tokens)s)
         FOR UPDATE SKIP LOCKED
     ) RETURNING id"""
+_OVERWRITE = f"""
+    WITH held AS (
+        UPDATE ferrule_sessions SET title = CASE %(position)s WHEN 0 THEN %(title)s ELSE title END
+        WHERE {_OURS} RETURNING id
+    ) UPDATE ferrule_records SET record = %(line)s FROM held
+    WHERE session = id AND position = %(position)s RETURNING id"""
 _DELETE = f"""
     WITH held AS (UPDATE ferrule_sessions SET length = 0, title = '' WHERE {_OURS} RETURNING id),
         gone AS (DELETE FROM ferrule_records WHERE session = (SELECT id FROM held)),
@@ -282,6 +288,14 @@ class _Claim:
             self._length = position + len(records)
 
         return self._queue(write)
+
+    async def overwrite(self, position: int, record: AnyRecord) -> None:
+        values = {
+            "position": position,
+            "line": encode_record(record),
+            "title": storable(redact(title_of(record))),
+        }
+        await self._queue(lambda: self._write(_OVERWRITE, values))
 
     async def delete(self) -> None:
         async def remove() -> None:

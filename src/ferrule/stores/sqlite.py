@@ -173,6 +173,21 @@ class _Claim:
         self._last_write = self._file.submit(write, writes=True)
         return self._last_write
 
+    async def overwrite(self, position: int, record: AnyRecord) -> None:
+        name, line = self._session, encode_record(record)
+
+        def write(connection: sqlite3.Connection) -> None:
+            connection.execute(
+                f"UPDATE records SET record = ? WHERE session = {_ID} AND position = ?",
+                (line, name, position),
+            )
+            if not position:
+                connection.execute(
+                    "UPDATE sessions SET title = ? WHERE name = ?", (redact(title_of(record)), name)
+                )
+
+        await self._erase(write)
+
     async def delete(self) -> None:
         def remove(connection: sqlite3.Connection) -> None:
             name = (self._session,)
@@ -180,7 +195,10 @@ class _Claim:
             connection.execute(f"DELETE FROM bookmarks WHERE session = {_ID}", name)
             connection.execute("DELETE FROM sessions WHERE name = ?", name)
 
-        await self._file.submit(remove, writes=True)
+        await self._erase(remove)
+
+    async def _erase(self, write: Callable[[sqlite3.Connection], None]) -> None:
+        await self._file.submit(write, writes=True)
         # secure_delete has zeroed the pages, but the write-ahead log still holds their old copies.
         await self._file.submit(
             lambda connection: connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
