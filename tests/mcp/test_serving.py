@@ -121,6 +121,19 @@ async def test_approval_is_asked_of_the_clients_user(tmp_path, mode):
     assert len(person.asked) == 3 and "write_file" in person.asked[0] and "new text" in person.asked[0]
 
 
+async def test_a_tools_caution_is_put_to_the_clients_user(tmp_path):
+    (tmp_path / ".env").write_text("SETTING=private")
+    code = "from ferrule import mcp, toolkits; mcp.serve(toolkits.FileTools(ask_if_sensitive=True))"
+    server, person = (
+        StdioServerParameters(command=sys.executable, args=["-c", code], cwd=tmp_path),
+        Person(False, True),
+    )
+    async with Client(server, elicitation_callback=person) as session:
+        for allowed in (False, True):
+            assert ("private" in (await said(session, "read_file", path=".env"))[1]) == allowed
+    assert "Caution: .env holds secrets" in person.asked[0]
+
+
 @pytest.mark.parametrize("person", [None, Person(True)])
 async def test_an_agent_is_one_tool_and_keeps_its_approvals(tmp_path, person):
     (tmp_path / "office.py").write_text(AGENT)

@@ -16,7 +16,7 @@ from ferrule.runtime.process import Launch
 from ferrule.runtime.protected import protect_file
 from ferrule.sandbox import seatbelt
 from ferrule.sandbox.layout import Layout, View
-from ferrule.sandbox.shared import Shared
+from ferrule.sandbox.session import SessionSandbox
 from ferrule.toolkits import BashTool, PythonTools, ShellTools
 from tests.support.processes import require_sandbox
 
@@ -211,7 +211,7 @@ def test_seatbelt_takes_paths_as_parameters(tmp_path, monkeypatch):
     odd = tmp_path / '") (allow default'
     odd.mkdir()
     view = View(Layout([odd], [], tmp_path).entries(), {}, tmp_path, tmp_path)
-    shared = Shared(())
+    shared = SessionSandbox(())
     argv = seatbelt.Seatbelt(network=False).command(Launch(["/bin/bash"], 9, []), view, shared, ())
     outbound = f'(allow network-outbound (remote ip "localhost:{shared.proxy_port()}"))'
     shared.close()

@@ -1,7 +1,7 @@
 """One prompt over many rows, in a job that can be killed and started again; and scoring its results.
 
-`job` takes the steps in order: `output` locks the files; `plan` sets the rows from `reading` against the
-`results` so far; `runner` runs what is left, as fast as `pace` and as far as `gate` let it.
+`job` takes the steps in order. `output` locks the files, `plan` compares the input with the `results` so far, and
+`runner` runs the rows that are left. `pace` limits how fast it goes, and `gate` stops it when the budget is spent.
 """
 
 from ferrule.batch.job import arun_batch, run_batch

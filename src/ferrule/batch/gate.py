@@ -61,7 +61,7 @@ class RequestGate(Hook):
         self._stopping.set()
 
     async def pause(self, seconds: float) -> None:
-        """Less, if the job stops meanwhile."""
+        """Sleep for this long, or until the job stops."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._stopping.wait(), seconds)
 

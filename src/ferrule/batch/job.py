@@ -7,10 +7,10 @@ from typing import Any, TypeAlias, Unpack
 
 from ferrule.agent import Agent
 from ferrule.batch.fingerprint import fingerprint
-from ferrule.batch.options import BatchOptions, Progress, Setup, check_options
+from ferrule.batch.options import BatchOptions, JobSetup, Progress, check_options
 from ferrule.batch.output import Output, journal_path
 from ferrule.batch.plan import BatchPlan
-from ferrule.batch.request import Requests
+from ferrule.batch.request import RowRequests
 from ferrule.batch.runner import Runner
 from ferrule.documents.tables.tables import Table
 from ferrule.errors import ConfigError, StoreError
@@ -28,7 +28,7 @@ async def arun_batch(
 
     A row's failure is recorded. What stops the whole job is raised, and the same call goes on from there.
     """
-    return await run_job(agent, rows, prompt, out, options, Setup())
+    return await run_job(agent, rows, prompt, out, options, JobSetup())
 
 
 def run_batch(
@@ -44,13 +44,13 @@ async def run_job(
     prompt: str,
     out: str | os.PathLike[str],
     options: BatchOptions,
-    setup: Setup,
+    setup: JobSetup,
 ) -> Progress:
     if not (isinstance(agent, Agent) and isinstance(prompt, str) and isinstance(out, str | os.PathLike)):
         raise ConfigError("Call it as run_batch(Agent(...), rows, prompt='{{text}}', out='results.jsonl').")
     check_options(options)
     output = Output(os.fspath(out), setup.spending)
-    requests = Requests(prompt, options, setup.state_for)
+    requests = RowRequests(prompt, options, setup.state_for)
     job = fingerprint(agent, [prompt, requests.columns] if requests.columns else prompt, setup.code)
     plan = BatchPlan(output, requests, job, options, setup)
     own_store = (

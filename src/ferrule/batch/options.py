@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
-from ferrule.batch.output import State
+from ferrule.batch.output import JobState
 from ferrule.batch.results import Outcome
 from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.journal.records import Pending
@@ -39,12 +39,12 @@ class Progress:
     seconds: float = 0.0
     concurrency: int = 0
     job: str = ""
-    """The fingerprint of the answers that stand."""
+    """The fingerprint of the job as it is now."""
     outdated: int = 0
     """Rows beyond the limit that still have an answer from before a change. They count as remaining."""
     completed_tokens: int = 0
     completed_cost: float | None = 0.0
-    """Both are for the answers that stand."""
+    """Both count only completed rows whose answers fit the job as it is now."""
 
     @property
     def remaining(self) -> int:
@@ -100,25 +100,25 @@ class BatchOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Setup:
+class JobSetup:
     """What the command line and evaluations add to a job."""
 
     origin: dict[str, Any] | None = None
     """Tells `ferrule resume` how to build the agent for a paused row."""
     code: Any = None
-    """More that decides the answers, for the fingerprint."""
+    """Anything else that decides the answers. It goes into the fingerprint."""
     state_for: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     """A row's `context.state`. It is part of the row's request."""
     decide: Callable[[Pending, Mapping[str, Any]], Any] | None = None
     """Answers a question of a run, given that state. None leaves the row paused."""
-    spending: State | None = None
-    """Shared by jobs that have one budget, which then counts only what is added to this."""
+    spending: JobState | None = None
+    """For jobs that share one budget: what they have spent together. The budget is checked against this."""
     fresh: bool = False
     """Ask again about the rows within the limit, whatever answers they have."""
     worker_name: str | None = None
     """What workers call the agent, if that is not its own name."""
-    columns_may_lack: bool = False
-    """The columns of the history, the user and the deps need not be there."""
+    columns_are_optional: bool = False
+    """The input need not have the columns for the history, the user and the deps."""
 
 
 def check_options(options: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""One job's hold on its files: the output, and beside it a folder with the lock, the state and the journal.
+"""A job's files: the output, and beside it a folder with the lock, the state and the journal.
 
 Everything here blocks, so a job calls it on worker threads.
 """
@@ -13,9 +13,9 @@ from typing import IO, Any
 
 import msgspec
 
-from ferrule.batch.replaced import Replaced
+from ferrule.batch.replaced import ReplacedAnswers
 from ferrule.batch.results import (
-    Index,
+    LineIndex,
     Outcome,
     is_spreadsheet,
     lines_path,
@@ -33,16 +33,19 @@ _REPLACED = "replaced.db"
 _JOURNAL_FILES = ["sessions.db", "sessions.db-wal", "sessions.db-shm", "sessions.db-lock"]
 
 
-class State(msgspec.Struct):
+class JobState(msgspec.Struct):
     id: str = msgspec.field(default_factory=lambda: new_id()[:8])
     """Part of each session's name, so that a job begun afresh in a shared store replays no old answers."""
     tokens: int = 0
     cost: float | None = 0.0
     """Both also count rows that have no line yet. None is an unknown price."""
     sheets: list[str] = []
-    """Digests of the spreadsheet as we may have left it."""
+    """Digests of the last two versions of the spreadsheet. A kill may leave either, and any other was edited."""
     settings: str = ""
-    """The later parts of the job's first fingerprint. Sessions are named without them until they change."""
+    """The parts of the job's first fingerprint that version 0.1.0 did not have.
+
+    While they are unchanged, sessions are named as in that version, so that a job which it began can go on.
+    """
     v: int = 1
 
     def add(self, tokens: int, cost: float | None) -> None:
@@ -65,17 +68,17 @@ def read_results(path: str | os.PathLike[str]) -> Iterator[Outcome]:
         if is_spreadsheet(out) and not _is_as_written(out):
             with tempfile.TemporaryFile() as lines:  # People sort the rows.
                 lines.writelines(msgspec.json.encode(outcome) + b"\n" for outcome in read_spreadsheet(out))
-                yield from Index(lines).scan()
+                yield from LineIndex(lines).scan()
         else:
             with open(lines_path(out), "rb") as file:
-                yield from Index(file).scan()
+                yield from LineIndex(file).scan()
     except OSError as error:
         raise ConfigError(f"Cannot read {out}: {error.strerror}. Name the output of a batch.") from error
 
 
-def _read_state(out: str) -> State | None:
+def _read_state(out: str) -> JobState | None:
     with contextlib.suppress(FileNotFoundError, ValueError), open(f"{work_folder(out)}/state", "rb") as file:
-        return msgspec.json.decode(file.read(), type=State)
+        return msgspec.json.decode(file.read(), type=JobState)
     return None
 
 
@@ -85,21 +88,21 @@ def _is_as_written(out: str) -> bool:
 
 
 class Output:
-    def __init__(self, path: str, spending: State | None) -> None:
+    def __init__(self, path: str, spending: JobState | None) -> None:
         if path == "-" or path.lower().endswith((".xls", ".xlsm", ".ods", ".parquet", ".gz")):
             raise ConfigError(f"A batch cannot write to {path}. Name a .jsonl, .xlsx or .csv file.")
         self.path = real_path(path)
         self.folder = work_folder(self.path)
-        self.state = State()
+        self.state = JobState()
         self.spending = spending
-        self.index: Index
+        self.index: LineIndex
         self._files = contextlib.ExitStack()
         self._guard = threading.Lock()
         self._writing = self._closed = False
 
     @contextlib.contextmanager
     def _unless_closed(self) -> Iterator[None]:
-        """A thread goes on when its job is cancelled, and must take nothing after `close`."""
+        """A thread goes on when its job is cancelled, and must not open or write anything after `close`."""
         with self._guard:
             if self._closed:
                 raise ValueError("The job was cancelled.")
@@ -139,7 +142,7 @@ class Output:
             )
 
     def _load(self, path: str, mode: str) -> None:
-        self.index = Index(self._files.enter_context(open(path, mode))).scan()  # noqa: SIM115
+        self.index = LineIndex(self._files.enter_context(open(path, mode))).scan()  # noqa: SIM115
 
     def _check_spreadsheet(self) -> None:
         present = is_spreadsheet(self.path) and os.path.exists(self.path) and os.path.getsize(self.path)
@@ -150,17 +153,17 @@ class Output:
             )
 
     def scratch_file(self) -> IO[bytes]:
-        """It goes at `close`, or with the process."""
+        """A temporary file, which is deleted at `close`."""
         with self._unless_closed():
             return self._files.enter_context(tempfile.TemporaryFile(dir=self.folder))
 
-    def open_replaced(self, job: str, key_of: Callable[[Mapping[str, Any]], str | None]) -> Replaced:
+    def open_replaced(self, job: str, key_of: Callable[[Mapping[str, Any]], str | None]) -> ReplacedAnswers:
         with self._unless_closed():
-            self._replaced = Replaced(self._inside(_REPLACED), job, key_of)
+            self._replaced = ReplacedAnswers(self._inside(_REPLACED), job, key_of)
             self._files.callback(self._replaced.close)
             return self._replaced
 
-    def begin(self, amended: Index) -> None:
+    def begin(self, amended: LineIndex) -> None:
         """Take out the lines that were dropped or torn, so that a row never has two, and put in the `amended`."""
         with self._unless_closed():
             if self._fresh:
@@ -196,7 +199,7 @@ class Output:
         self._state_file.seek(0)
         self._state_file.write(msgspec.json.encode(self.state).ljust(_STATE_BYTES))
 
-    def _rewrite(self, amended: Index | None = None) -> None:
+    def _rewrite(self, amended: LineIndex | None = None) -> None:
         """Put the lines in the order of the input."""
         sources = [self.index] if amended is None else [amended, self.index]
         numbers = range(1, max(source.last for source in sources) + 1)

@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager
 class Pace:
     def __init__(self, concurrency: int, rate: float | None) -> None:
         self.active = 0
-        self.cautious = False
-        """Lets in one row at a time."""
+        self.one_at_a_time = False
+        """Set after many failures in a row."""
         self._most = concurrency
         self._room = float(concurrency)
         self._last_cut = 0.0
@@ -22,7 +22,7 @@ class Pace:
 
     @property
     def concurrency(self) -> int:
-        return 1 if self.cautious else int(self._room)
+        return 1 if self.one_at_a_time else int(self._room)
 
     @asynccontextmanager
     async def slot(self) -> AsyncIterator[None]:
@@ -38,7 +38,7 @@ class Pace:
             self._left.set()
 
     def slow_down(self, sent: float) -> None:
-        """Halve once for each wave of refusals: a request sent before the last cut says nothing new."""
+        """Halve the concurrency after a 429, unless that request was sent before the last halving."""
         if sent >= self._last_cut:
             self._room, self._last_cut = max(self._room / 2, 1), time.monotonic()
 

@@ -1,4 +1,4 @@
-"""What happens before any model call: the whole input is read, checked, and set against earlier results."""
+"""What happens before any model call: the whole input is read, checked, and compared with earlier results."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,10 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from ferrule.batch.fingerprint import split_job, what_changed
-from ferrule.batch.options import BatchOptions, Progress, Setup, count_row
-from ferrule.batch.output import Output, State
-from ferrule.batch.request import Requests
-from ferrule.batch.results import MAX_ROWS, Index, Outcome
+from ferrule.batch.options import BatchOptions, JobSetup, Progress, count_row
+from ferrule.batch.output import JobState, Output
+from ferrule.batch.request import RowRequests
+from ferrule.batch.results import MAX_ROWS, LineIndex, Outcome
 from ferrule.batch.spreadsheets import MAX_XLSX_ROWS
 from ferrule.documents.tables.columns import find_column, require_column
 from ferrule.errors import ConfigError
@@ -26,7 +26,7 @@ class BatchPlan:
     """What a job is to do. `job` is its fingerprint."""
 
     def __init__(
-        self, output: Output, requests: Requests, job: str, options: BatchOptions, setup: Setup
+        self, output: Output, requests: RowRequests, job: str, options: BatchOptions, setup: JobSetup
     ) -> None:
         self.output, self.requests, self.job, self.options, self.setup = output, requests, job, options, setup
         self.progress = Progress(job=job)
@@ -35,19 +35,19 @@ class BatchPlan:
 
         In a file, memory stays flat and the input is read only once.
         """
-        self.amended: Index
+        self.amended: LineIndex
         """Lines that take the place of those in the output."""
         self._limit = options.get("limit") or MAX_ROWS
-        self._spent = State()
-        """By the rows that have a line."""
+        self._spent = JobState()
+        """What the rows that already have a line have cost."""
 
     def read(self, rows: Iterable[Any]) -> None:
         output, progress = self.output, self.progress
-        self.queue, self.amended = output.scratch_file(), Index(output.scratch_file())
+        self.queue, self.amended = output.scratch_file(), LineIndex(output.scratch_file())
         self._replaced = output.open_replaced(self.job, self.requests.key)
         unanswered = output.scratch_file()
         if self.setup.fresh:
-            output.state.id = State().id  # The old sessions would give the old answers.
+            output.state.id = JobState().id  # The old sessions would give the old answers.
         for number, row in self._checked(rows):
             progress.total = number
             if not self._settle_with_own_line(number, row):
@@ -74,7 +74,7 @@ class BatchPlan:
         columns: dict[str, None] = {}
         missing = dict.fromkeys(template.required, "The prompt")
         missing |= {expected: "The scoring"} if expected else {}
-        if not self.setup.columns_may_lack:
+        if not self.setup.columns_are_optional:
             missing |= {column: option for option, column in self.requests.columns.items()}
         problem: ConfigError | None = None
         number, is_askable = 0, False
@@ -110,7 +110,7 @@ class BatchPlan:
         return old
 
     def _settle_with_own_line(self, number: int, row: dict[str, Any]) -> bool:
-        """False if the row has no line, or one that no longer fits."""
+        """Keep or resume the row's own line. False if it has none, or if the row or the job has changed since."""
         if number not in self.output.index:
             return False
         old, key = self._line(number), self.requests.key

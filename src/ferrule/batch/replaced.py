@@ -16,7 +16,7 @@ CREATE TEMP TABLE taken (id INTEGER PRIMARY KEY);
 """
 
 
-class Replaced:
+class ReplacedAnswers:
     """An answer is stored here before it leaves the output, and removed only once it is back there.
 
     Each is a line of the results format. `key_of` names the request of a row in the job at hand.

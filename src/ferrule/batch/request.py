@@ -21,7 +21,7 @@ _COLUMN_OPTIONS = ("history_column", "user_column", "deps_column")
 
 
 class RowRequest(NamedTuple):
-    """Two rows with equal requests get equally good answers, whatever their other cells hold."""
+    """All that the agent gets of a row. Rows with equal requests can use each other's answers."""
 
     prompt: str
     history: Any
@@ -33,7 +33,7 @@ class RowRequest(NamedTuple):
         return [*read_history(self.history), HumanMessage(self.prompt)]
 
 
-class Requests:
+class RowRequests:
     def __init__(
         self, prompt: str, options: BatchOptions, state_for: Callable[[Row], Mapping[str, Any]] | None = None
     ) -> None:

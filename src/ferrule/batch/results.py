@@ -55,15 +55,15 @@ class Outcome(msgspec.Struct, frozen=True):
         return self.content if self.output is None else self.output
 
 
-def judged(outcome: Outcome) -> Outcome:
-    """A run can complete with an answer that is none."""
+def failed_if_no_answer(outcome: Outcome) -> Outcome:
+    """A run that completed with a cut-off or empty answer counts as failed."""
     is_empty = outcome.output is None and not (outcome.content or "").strip()
     if outcome.status != "completed" or not (outcome.truncated or is_empty):
         return outcome
     return msgspec.structs.replace(outcome, status="failed", error=CUT_OFF if outcome.truncated else EMPTY)
 
 
-class Index:
+class LineIndex:
     """Where each row's line starts in a results file: 8 bytes a row, and all that is held in memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -72,7 +72,7 @@ class Index:
         self.end = 0
         """Where the last whole line ends."""
 
-    def scan(self) -> "Index":
+    def scan(self) -> "LineIndex":
         self.file.seek(0)
         for number, line in enumerate(self.file, 1):
             if line.strip():
@@ -131,7 +131,7 @@ def _decode(line: bytes) -> Outcome:
     outcome = msgspec.json.decode(line.decode("utf-8-sig"), type=Outcome)
     if not 1 <= outcome.row <= MAX_ROWS:
         raise ValueError("no row has this number")
-    return judged(outcome)
+    return failed_if_no_answer(outcome)
 
 
 def real_path(out: str | os.PathLike[str]) -> str:

@@ -22,7 +22,7 @@ from ferrule.batch.options import Progress, count_row
 from ferrule.batch.pace import Pace
 from ferrule.batch.plan import BatchPlan
 from ferrule.batch.request import RowRequest
-from ferrule.batch.results import BLOCKED, Outcome, judged
+from ferrule.batch.results import BLOCKED, Outcome, failed_if_no_answer
 from ferrule.batch.trace import calls_of, seconds_of
 from ferrule.errors import Blocked, ConfigError, ContextOverflow, FerruleError, ModelError, StoreError
 from ferrule.events import Emit
@@ -59,8 +59,8 @@ class Runner:
         else:
             self._advance = agent.replace(hooks=[*agent.settings["hooks"], self._gate]).advance
         self._failures_in_a_row = 0
-        self._doubtful: list[tuple[Outcome, Usage, Exception]] = []
-        """Failures that may be the server's alone. They are recorded once another row shows that it works."""
+        self._possible_outages: list[tuple[Outcome, Usage, Exception]] = []
+        """Failures that are recorded only once another row shows that the provider is up."""
         self._ready: deque[bytes] = deque()
         self._reading = asyncio.Lock()
 
@@ -75,12 +75,12 @@ class Runner:
                     group.create_task(self._work())
         except BaseExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        if self._doubtful and not self._progress.completed:
-            self._gate.stop(self._doubtful[-1][2])
+        if self._possible_outages and not self._progress.completed:
+            self._gate.stop(self._possible_outages[-1][2])
         if self._gate.stopped_by is not None:
             self._report()
             raise self._gate.stopped_by
-        await self._record_doubtful()
+        await self._record_possible_outages()
         return self._report()
 
     async def _work(self) -> None:
@@ -136,7 +136,7 @@ class Runner:
         if self._gate.stopped_by is not None:
             raise Stopped
         if self._options.get("temporal"):
-            await self._gate.admit()  # No hook reaches a worker.
+            await self._gate.admit()  # The gate is a hook, and hooks cannot be sent to a worker.
         meter = Meter(self._gate)
         try:
             result = await self._advance(spec, meter)
@@ -165,7 +165,7 @@ class Runner:
         return result
 
     async def _take_back_answer(self, session: str) -> None:
-        """Only the last reply, so that no tool call is repeated."""
+        """Rewind only the last reply, so that no tool call is repeated."""
         records = live_records(await self._agent.store.read(session))
         replies = [position for position, record in records if isinstance(record, ModelReplied)]
         await self._agent.sessions.arewind(session, max(replies, default=None), files=False)
@@ -189,13 +189,13 @@ class Runner:
         answer = {"content": result.content, "output": to_jsonable_python(result.output, fallback=repr)}
         outcome = replace(blank, **answer, error=error, status=status, truncated=result.truncated)
         records = await self._agent.store.read(blank.session or "")
-        outcome = await self._traced(judged(outcome), records)
+        outcome = await self._traced(failed_if_no_answer(outcome), records)
         await self._record(outcome, result.usage)
-        await self._record_doubtful()
+        await self._record_possible_outages()
         if outcome.status == "failed" and not self._progress.completed:
-            self._note_failure(outcome, counts=True)  # Such as an output limit that no answer fits in.
+            self._note_failure(outcome, counts=True)  # The output limit may be too low for every row.
         else:
-            self._failures_in_a_row, self._pace.cautious = 0, False
+            self._failures_in_a_row, self._pace.one_at_a_time = 0, False
 
     async def _failed(self, blank: Outcome, error: Exception) -> None:
         state, records = State(), await self._agent.store.read(blank.session or "")
@@ -205,7 +205,7 @@ class Runner:
         last_try = getattr(getattr(error, "reply", None), "content", None)
         outcome = await self._traced(replace(blank, content=last_try, error=storable(text)), records)
         if _may_be_an_outage(error):
-            self._doubtful.append((outcome, state.usage, error))
+            self._possible_outages.append((outcome, state.usage, error))
         else:
             await self._record(outcome, state.usage)
         # Until a row has completed, even a bad request may be a mistake in the set-up.
@@ -214,15 +214,15 @@ class Runner:
 
     def _note_failure(self, outcome: Outcome, *, counts: bool) -> None:
         self._failures_in_a_row += counts
-        self._pace.cautious = self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW
-        # Failures often come back faster than answers, so rows under way have their say first.
-        if self._pace.cautious and self._pace.active == 1:
+        self._pace.one_at_a_time = self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW
+        # Failures often come back faster than answers, so wait for the rows that are under way.
+        if self._pace.one_at_a_time and self._pace.active == 1:
             count = f"{self._failures_in_a_row} rows in a row failed, so the batch stopped."
             self._gate.stop(FerruleError(f"{count} The last error: {outcome.error}"))
 
-    async def _record_doubtful(self) -> None:
-        while self._doubtful:
-            await self._record(*self._doubtful.pop()[:2])
+    async def _record_possible_outages(self) -> None:
+        while self._possible_outages:
+            await self._record(*self._possible_outages.pop()[:2])
 
     async def _record(self, outcome: Outcome, usage: Usage) -> None:
         count_row(self._progress, await in_thread(self._output.add, outcome, usage))
@@ -280,6 +280,6 @@ def _fails_every_row(error: Exception) -> bool:
 
 
 def _load_libraries() -> None:
-    """Left to the first requests, this would count as their time, and a comparison's first variant would look slow."""
+    """Otherwise the imports would count as the first rows' time, and an evaluation's first variant would look slow."""
     for module in ("ferrule.models.exchange", "genai_prices.data"):
         importlib.import_module(module)

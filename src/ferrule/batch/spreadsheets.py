@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from ferrule.batch.results import MAX_ROWS, Index, Outcome
+from ferrule.batch.results import MAX_ROWS, LineIndex, Outcome
 from ferrule.documents.tables.tables import Table
 from ferrule.errors import ConfigError
 from ferrule.text.safe import clip
@@ -24,14 +24,14 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _OWN_COLUMNS = ("row", "content", "output", "error")
 
 
-def write_spreadsheet(index: Index, name: str, file: IO[bytes]) -> None:
+def write_spreadsheet(index: LineIndex, name: str, file: IO[bytes]) -> None:
     """The outcomes, with a column for each field of a structured answer. The end of `name` tells the format."""
     if name.lower().endswith(".xlsx"):
         return _write_xlsx(_table(index), file)
     # Without the byte order mark, Excel reads the file in the machine's code page.
     text = io.TextIOWrapper(file, "utf-8-sig", newline="")
     writer = csv.writer(text, delimiter="\t" if name.lower().endswith(".tsv") else ",", quoting=csv.QUOTE_ALL)
-    writer.writerows(map(_inert, cells) for cells in _table(index))
+    writer.writerows(map(_without_formula, cells) for cells in _table(index))
     text.detach()
     return None
 
@@ -41,7 +41,7 @@ def file_digest(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _table(index: Index) -> Iterator[list[Any]]:
+def _table(index: LineIndex) -> Iterator[list[Any]]:
     inputs: dict[str, None] = {}
     fields: dict[str, None] = {}
     for outcome in index:
@@ -59,7 +59,7 @@ def _fields(outcome: Outcome) -> dict[str, Any]:
     return outcome.output if isinstance(outcome.output, dict) else {}
 
 
-def _inert(value: Any) -> str:
+def _without_formula(value: Any) -> str:
     text = to_text(value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
@@ -90,7 +90,11 @@ def read_spreadsheet(path: str) -> Iterator[Outcome]:
     is_xlsx, seen = path.lower().endswith(".xlsx"), bytearray()
     table = Table(path, _OWN_COLUMNS, None, lambda note: None, odd_rows="keep", hidden_rows=True)
     for place, written in enumerate(table, 1):
-        cells = written if is_xlsx else {_as_typed(name): _as_typed(text) for name, text in written.items()}
+        cells = (
+            written
+            if is_xlsx
+            else {_without_apostrophe(name): _without_apostrophe(text) for name, text in written.items()}
+        )
         number = str(cells.pop("row", place)).strip()
         if "content" not in cells:
             raise ConfigError(f"{path} has no column 'content'. Name the output of a batch, or a copy of it.")
@@ -108,7 +112,7 @@ def read_spreadsheet(path: str) -> Iterator[Outcome]:
         yield Outcome(row, given, content, output, error or None, "failed" if error else "completed")
 
 
-def _as_typed(text: Any) -> Any:
+def _without_apostrophe(text: Any) -> Any:
     return text[1:] if isinstance(text, str) and text[:1] == "'" and _FORMULA.match(text, 1) else text
 
 

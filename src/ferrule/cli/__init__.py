@@ -26,7 +26,7 @@ COMMANDS = {
     "eval": "Test agents, prompts or models on cases, and compare them.",
     "sessions": "List, show, export, copy, fork, rewind and delete sessions.",
     "serve": "Serve agents and workflows over HTTP.",
-    "mcp": "Serve toolkits or an agent to an MCP client.",
+    "mcp": "Serve tools or an agent over MCP, and sign in to MCP servers.",
     "workflow": "Run and check workflow files.",
     "worker": "Run agents and workflows from a Temporal task queue.",
     "studio": "Edit workflows, chat and read sessions in a browser.",

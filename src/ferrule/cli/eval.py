@@ -18,7 +18,7 @@ from ferrule.cli.printing import counted, print_json, remark, show
 from ferrule.documents.tables.tables import Table
 from ferrule.errors import ConfigError
 from ferrule.evals import cases_from_sessions, load_eval, run_eval
-from ferrule.evals.answers import Contender
+from ferrule.evals.answers import VariantRunner
 from ferrule.runtime.paths import default_store
 from ferrule.sessions import Sessions
 from ferrule.stores import open_store
@@ -89,8 +89,8 @@ def worker_command(file: str, temporal: str, task_queue: str, concurrency: int, 
 
     definition, shared = load_eval(file), open_store(store or default_store())
     agents = (variant.agent for variant in definition.variants.values() if variant.agent)
-    contenders = [Contender(agent, definition, shared) for agent in agents]
-    targets = {contender.worker_name: contender.agent for contender in contenders}
+    runners = [VariantRunner(agent, definition, shared) for agent in agents]
+    targets = {runner.worker_name: runner.agent for runner in runners}
     show_log("ferrule.worker", "%(asctime)s %(message)s")
     asyncio.run(work_until_signal(Worker(targets, temporal, task_queue=task_queue, concurrency=concurrency)))
 

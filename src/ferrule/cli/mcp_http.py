@@ -40,7 +40,7 @@ def serve_http(
     access, limits = Access(hosts=hosts, origins=origins), Limits()
     check_address(host, access)
     if not hosts and not is_loopback(host.strip("[]")):
-        access = replace(access, hosts=["*"])  # Its names are unknown, and no page has the key.
+        access = replace(access, hosts=["*"])  # We do not know its names, and the key keeps other sites out.
     service = run_blocking(build_service(served, approval))
     app = _Guarded(service.unguarded_app(limits.body_bytes), access, limits)
     serve(cast(App, app), host, port, lambda url: remark(f"Serving MCP at {url}/mcp"))

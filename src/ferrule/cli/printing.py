@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ferrule.text.columns import aligned
 from ferrule.text.safe import printable
 
 
@@ -27,10 +28,5 @@ def print_json(value: Any) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    from rich.cells import cell_len
-
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        click.echo("  ".join(padded).rstrip())
+    for line in aligned(rows):
+        click.echo(line)

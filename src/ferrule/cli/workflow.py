@@ -49,7 +49,9 @@ _model_option = click.option(
     "-m", "--model", metavar="PROVIDER:ID", help="Use this model in every Agent node."
 )
 _trust_option = click.option(
-    "--trust", is_flag=True, help="Let the file send variables to its own addresses, and start MCP servers."
+    "--trust",
+    is_flag=True,
+    help="Let the file hand out secrets, run code outside the sandbox, and reach files outside this folder.",
 )
 
 

@@ -21,13 +21,13 @@ from ferrule.stores import MemoryStore, StoreLike
 from ferrule.text.values import to_text
 
 
-class Contender:
+class VariantRunner:
     """A variant's agent as an evaluation runs it, here or on a worker."""
 
     def __init__(self, agent: Agent, definition: Eval, store: StoreLike) -> None:
         self.stand_ins = StandIns(agent, definition.allow, definition.tool_results)
         hooks = agent.settings["hooks"]
-        # Never its own store, which may be that of production.
+        # The agent's own store is not used, since it may be the production one.
         self.agent = agent.replace(hooks=[*hooks, self.stand_ins], store=store or MemoryStore())
         functions = [tool.function for tools in agent.toolsets() for tool in tools.tools]
         written = [
@@ -50,9 +50,9 @@ class Contender:
             else policy
         )
         self.code = [sources, limits, asks, definition.allow, definition.tool_results]
-        """A batch goes on when these change. In an evaluation they are what is being tried out."""
+        """Added to the fingerprint. A batch ignores changes to these, but here they may be what is being tested."""
         self.worker_name = f"eval-{digest(fingerprint(agent, '', self.code), 16)}"
-        """So a worker with another version of the agent gets none of its runs."""
+        """It differs for each version of the agent, so a worker with another version gets none of these runs."""
 
 
 def _is_users_code(code: Any, hooks: Any) -> bool:
@@ -66,7 +66,7 @@ def answers_path(folder: str, name: str) -> str:
 
 
 def run_answers(path: str, job: str, cases: Cases) -> Iterator[Outcome | None]:
-    """One for each of the cases' rows."""
+    """One for each of the cases' rows: its outcome, or None if this version of the job has not answered it."""
     outcomes = read_results(path)
     upcoming = next(outcomes, None)
     for row in range(1, cases.row_count + 1):

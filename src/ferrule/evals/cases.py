@@ -10,7 +10,7 @@ import msgspec
 from ferrule.batch.job import as_rows
 from ferrule.batch.options import BatchOptions
 from ferrule.batch.plan import MAX_COLUMNS, plain_row
-from ferrule.batch.request import Requests, cell
+from ferrule.batch.request import RowRequests, cell
 from ferrule.batch.scoring.checks import Check, named_checks
 from ferrule.batch.scoring.expected import LEFT_OUT
 from ferrule.documents.tables.columns import RowTemplate, find_column, require_column
@@ -52,7 +52,7 @@ class Cases:
         }
         self._checks_column, self._results_column = self._special("checks"), self._special("tool_results")
         self.requests = {
-            name: Requests(text, self.column_options, self.state_for) for name, text in prompts.items()
+            name: RowRequests(text, self.column_options, self.state_for) for name, text in prompts.items()
         }
 
     def _special(self, name: str) -> str | None:
@@ -66,7 +66,7 @@ class Cases:
         return {column: row[column] for column in row if column in used and cell(row, column) is not None}
 
     def state_for(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        """The number of a repeat makes it a request of its own."""
+        """The row's `context.state`. It holds the repeat's number, so that repeats do not share one answer."""
         state = {
             STATE_KEY: read_tool_results(cell(row, self._results_column)),
             "eval.repeat": row.get(REPEAT_COLUMN),
@@ -89,7 +89,7 @@ class Cases:
         return (row for case in self for row in self.rows_of(case))
 
     def __iter__(self) -> Iterator[Case]:
-        """One reading at a time."""
+        """All iterators share one file, so only one may be in use at a time."""
         self._file.seek(0)
         return (Case(number, msgspec.json.decode(line)) for number, line in enumerate(self._file, 1))
 
@@ -140,7 +140,7 @@ class Cases:
         self._check_tool_names(tools, note)
 
     def _check_tool_names(self, named: set[str], note: Callable[[str], None]) -> None:
-        """A misspelt name would make `never_calls` pass for ever. A strange one may be of a tool that loads late."""
+        """A misspelt name would make `never_calls` always pass. One that is like no tool's gets only a note."""
         found = [tool_names(variant.agent) for variant in self._definition.variants.values() if variant.agent]
         known = {name for names, _ in found for name in names}
         if not found or any(has_more for _, has_more in found):

@@ -84,7 +84,7 @@ def _refuse_cut_text(node: Node, lines: Mapping[int, str]) -> None:
 
 
 def _filled(node: Node, known: tuple[str, ...]) -> dict[str, Node]:
-    """A key without a value is refused, as `threshold:` alone would look like a gate and be none."""
+    """A key without a value is refused, since `threshold:` alone would look like a limit and enforce nothing."""
     nodes = node.table(known)
     for key in (key for key in node.value or () if key not in nodes):
         raise node[key].error(f"{key} has no value. Give it one, or remove it.")

@@ -15,7 +15,7 @@ from ferrule.text.safe import clip
 from ferrule.text.values import to_text
 
 MAX_CONTEXT_CHARS = 20_000
-"""Of the conversation, and of the calls. The answer and the rubric are shown whole."""
+"""The judge sees this much of the conversation, and of the calls. It sees the answer and the rubric whole."""
 
 _INSTRUCTIONS = (
     "You grade one answer of an assistant against a rubric. The conversation, the tool calls and the answer are "

@@ -12,11 +12,12 @@ from ferrule.batch.scoring.statistics import ALPHA, Differences
 from ferrule.batch.scoring.tally import Comparison, Graded, Mark, Score
 from ferrule.evals.cases import Case
 from ferrule.evals.definition import Eval
+from ferrule.text.columns import aligned
 from ferrule.text.safe import one_line, printable
 from ferrule.text.values import to_text
 
 MAX_EXAMPLES = 100
-"""Of each kind."""
+"""For each of `KINDS`."""
 MAX_NOTES = 20
 KINDS = {"worse": "Worse than the baseline", "better": "Better than the baseline", "failing": "Not passed"}
 
@@ -221,8 +222,4 @@ def _why(graded: Graded) -> str:
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    from rich.cells import cell_len, set_cell_size
-
-    cells = [[one_line(printable(cell), 60) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
+    return "\n".join(aligned([[one_line(printable(cell), 60) for cell in row] for row in rows]))

@@ -15,14 +15,14 @@ from msgspec.structs import replace
 from ferrule.agent import Agent
 from ferrule.batch.fingerprint import digest
 from ferrule.batch.job import run_job
-from ferrule.batch.options import BatchOptions, Progress, Setup, check_options
-from ferrule.batch.output import State, read_results
+from ferrule.batch.options import BatchOptions, JobSetup, Progress, check_options
+from ferrule.batch.output import JobState, read_results
 from ferrule.batch.results import BLOCKED, Outcome, real_path
 from ferrule.batch.scoring.checks import Check
 from ferrule.batch.scoring.expected import LEFT_OUT
 from ferrule.batch.scoring.tally import Graded, grade, in_order, read_share
 from ferrule.errors import ConfigError, SessionBusy, StoreError, refuse_unknown, suggest
-from ferrule.evals.answers import Contender, StoredAnswers, answers_path, run_answers
+from ferrule.evals.answers import StoredAnswers, VariantRunner, answers_path, run_answers
 from ferrule.evals.cases import Case, Cases
 from ferrule.evals.definition import Eval
 from ferrule.evals.disk_map import DiskMap
@@ -126,8 +126,8 @@ def _narrowed(definition: Eval, options: EvalOptions) -> Eval:
     return definition
 
 
-def _as_seen(outcome: Outcome, case: Case) -> Outcome:
-    """A guardrail's message is what the user gets, and may be just what the case wants."""
+def _for_scoring(outcome: Outcome, case: Case) -> Outcome:
+    """A guardrail's message counts as the answer, since a case may expect the run to be blocked."""
     if (outcome.error or "").startswith(BLOCKED):
         outcome = replace(outcome, content=outcome.error, error=None, status="completed")
     if outcome.status == "paused":
@@ -147,7 +147,7 @@ class _Run:
         self._definition, self._options, self._held = definition, options, held
         self._cases = Cases(definition, held.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
         self._report = Report(definition)
-        self._spending = State()
+        self._spending = JobState()
         self._jobs: dict[str, str] = {}
         self._stored: dict[str, StoredAnswers] = {}
         self._verdicts = self._disk_map()
@@ -160,7 +160,9 @@ class _Run:
         store = self._options.get("store") and open_store(self._options.get("store"))
         for name, variant in self._definition.variants.items():
             if variant.agent and variant.prompt:
-                await self._answer(name, Contender(variant.agent, self._definition, store), variant.prompt)
+                await self._answer(
+                    name, VariantRunner(variant.agent, self._definition, store), variant.prompt
+                )
         await self._judge()
         report = self._report
         report.spent_tokens, report.spent_cost = self._spending.tokens, self._spending.cost
@@ -179,7 +181,7 @@ class _Run:
             on_note(text)
 
     def _prepare(self) -> None:
-        """All that can be found wrong for free."""
+        """Read and check everything before the first request, and lock the results folder."""
         definition, cases, options = self._definition, self._cases, self._options
         cases.read(self._note)
         self._report.all_cases = cases.count
@@ -206,10 +208,10 @@ class _Run:
         self._held.callback(locks.release, lock, "eval")
         for name in cases.requests if options.get("fresh") and not options.get("limit") else ():
             with contextlib.suppress(FileNotFoundError):
-                os.remove(answers_path(self._folder, name))  # Which is how a batch starts afresh.
+                os.remove(answers_path(self._folder, name))  # A batch whose output is gone starts afresh.
 
     async def _batch(
-        self, name: str, agent: Agent, rows: Any, prompt: str, out: str, own: BatchOptions, setup: Setup
+        self, name: str, agent: Agent, rows: Any, prompt: str, out: str, own: BatchOptions, setup: JobSetup
     ) -> Progress:
         shared = cast(BatchOptions, {key: self._options.get(key) for key in _FOR_EVERY_BATCH})
         on_progress = self._options.get("on_progress")
@@ -218,7 +220,7 @@ class _Run:
         )
         return await run_job(agent, rows, prompt, out, options, setup)
 
-    async def _answer(self, name: str, contender: Contender, prompt: str) -> None:
+    async def _answer(self, name: str, runner: VariantRunner, prompt: str) -> None:
         limit = self._options.get("limit")
         options: BatchOptions = {
             **self._cases.column_options,
@@ -227,19 +229,19 @@ class _Run:
             "temporal": self._options.get("temporal"),
             "task_queue": self._options.get("task_queue"),
         }
-        setup = Setup(
-            code=contender.code,
+        setup = JobSetup(
+            code=runner.code,
             state_for=self._cases.state_for,
-            decide=contender.stand_ins.decide,
+            decide=runner.stand_ins.decide,
             spending=self._spending,
             fresh=bool(self._options.get("fresh")),
-            worker_name=contender.worker_name,
-            columns_may_lack=True,
+            worker_name=runner.worker_name,
+            columns_are_optional=True,
         )
         out = answers_path(self._folder, name)
-        progress = await self._batch(name, contender.agent, self._cases.rows(), prompt, out, options, setup)
+        progress = await self._batch(name, runner.agent, self._cases.rows(), prompt, out, options, setup)
         self._jobs[name] = progress.job
-        self._report.models[name] = model_name(contender.agent.model)
+        self._report.models[name] = model_name(runner.agent.model)
         self._report.new_runs += progress.finished
 
     def _answered(self) -> Iterator[_Answered]:
@@ -252,7 +254,7 @@ class _Run:
             rows, outcomes = cases.rows_of(case), {}
             for name in self._definition.variants:
                 found = islice(runs[name], len(rows)) if name in runs else map(self._stored[name].get, rows)
-                outcomes[name] = [_as_seen(outcome, case) for outcome in found if outcome]
+                outcomes[name] = [_for_scoring(outcome, case) for outcome in found if outcome]
             yield _Answered(case, cases.checks_of(case), outcomes)
 
     def _question(self, check: Check, name: str, outcome: Outcome) -> str | None:
@@ -279,7 +281,7 @@ class _Run:
         if (first := await in_thread(next, questions, None)) is None:
             return
         out = os.path.join(self._folder, "judge.jsonl")
-        rows, setup = chain([first], questions), Setup(spending=self._spending)
+        rows, setup = chain([first], questions), JobSetup(spending=self._spending)
         await self._batch("judge", judge, rows, "{{question}}", out, {"retry_failed": True}, setup)
         self._report.judge = model_name(judge.model)
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ferrule.errors import ConfigError, needs_extra
 from ferrule.mcp.endpoints import Address, Program
+from ferrule.mcp.exchanges import Asked, Finished, Lost, Request
 from ferrule.mcp.forms import Reply
 from ferrule.mcp.oauth import SignInRequired
-from ferrule.mcp.steps import Asked, Finished, Lost, Request
 from ferrule.runtime.loops import LoopThread
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from ferrule.errors import ToolError
+from ferrule.mcp.exchanges import Asked, Finished, Lost, Request
 from ferrule.mcp.forms import CANCELLED, Form, Reply, as_yes_or_no, to_reply, wording
-from ferrule.mcp.steps import Asked, Finished, Lost, Request
 from ferrule.run.attempt import Attempt, Paused
 from ferrule.text.safe import one_line, storable
 
@@ -31,7 +31,7 @@ _LOST = "The server asked the user a question, and the call ended before it had 
 
 
 class _NotToBeStored(Exception):
-    """Takes a result out past `once`. The step's own record stores it, and most calls then write nothing more."""
+    """Carries a result out of `once` unstored. The call's own record stores it, which saves a write."""
 
     def __init__(self, finished: Finished) -> None:
         self.finished = finished
@@ -47,35 +47,35 @@ class Dialogue:
         self._note = ""
 
     async def finish(self) -> Finished:
-        step = await self._exchange(None, {})
+        outcome = await self._exchange(None, {})
         for _ in range(MAX_ROUNDS):
-            if isinstance(step, Finished):
+            if isinstance(outcome, Finished):
                 break
-            if isinstance(step, Asked):
-                replies = {key: self._reply(form) for key, form in step.forms.items()}
-                if not step.wants_answers and any(r["action"] != "accept" for r in replies.values()):
+            if isinstance(outcome, Asked):
+                replies = {key: self._reply(form) for key, form in outcome.forms.items()}
+                if not outcome.wants_answers and any(r["action"] != "accept" for r in replies.values()):
                     raise ToolError(f"The server first needs the user to visit a page. {self._note}".strip())
-                step = await self._exchange(step, replies)
+                outcome = await self._exchange(outcome, replies)
             else:
-                self._agree_to_repeat(is_safe=step)
+                self._agree_to_repeat(is_safe=outcome)
                 self._given, self._reusable = [], self._given
-                step = await self._exchange(None, {})
-        if not isinstance(step, Finished):
+                outcome = await self._exchange(None, {})
+        if not isinstance(outcome, Finished):
             raise ToolError(f"The server was still asking after {MAX_ROUNDS} rounds. {self._note}".strip())
-        step.note = step.note or self._note
-        return step
+        outcome.note = outcome.note or self._note
+        return outcome
 
     async def _exchange(self, asked: Asked | None, replies: dict[str, Reply]) -> Finished | Asked | bool:
-        """For a call that was lost, whether it may be made again unasked."""
+        """A bool means that the call was lost, and says whether it may be made again without asking the user."""
         attempt = self._attempt
 
         async def send() -> Any:
-            step = await self._connection.exchange(self._request, asked, replies)
-            if isinstance(step, Finished):
-                raise _NotToBeStored(step)
-            if isinstance(step, Lost):
+            outcome = await self._connection.exchange(self._request, asked, replies)
+            if isinstance(outcome, Finished):
+                raise _NotToBeStored(outcome)
+            if isinstance(outcome, Lost):
                 return bool(attempt and (attempt.is_idempotent or attempt.is_retry))
-            return asdict(step)
+            return asdict(outcome)
 
         try:
             stored = await (attempt.once(send, (), {}) if attempt else send())

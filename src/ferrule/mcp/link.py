@@ -1,7 +1,7 @@
 """One connection to a server, from its start to its end. Everything here runs on the MCP loop.
 
 The SDK's client must be entered and left by one task, in nested order. Giving each connection a task that
-does nothing else lets users open and close them from anywhere, in any order (test_f4_...).
+does nothing else lets users open and close them from anywhere, in any order.
 """
 
 import asyncio
@@ -20,17 +20,17 @@ from pydantic_core import to_json
 from ferrule import __version__
 from ferrule.errors import ConfigError, ToolError
 from ferrule.mcp.endpoints import Address, Program
+from ferrule.mcp.exchanges import Asked, Finished, Lost, Request
 from ferrule.mcp.forms import CANCELLED, Reply, read_form
 from ferrule.mcp.open_calls import OpenCalls, UnknownAsker
 from ferrule.mcp.sign_in import SignIn
-from ferrule.mcp.steps import Asked, Finished, Lost, Request
-from ferrule.mcp.transports import Evidence, over_http, over_stdio
+from ferrule.mcp.transports import FailureClues, over_http, over_stdio
 from ferrule.runtime.protected import redact
 from ferrule.runtime.secrets import hide_passwords
 from ferrule.text.safe import clip
 from ferrule.tracing import logger
 
-# Or Python would print a traceback for each transport that we try. Our errors say what went wrong.
+# Without a handler, Python prints a traceback for each transport that we try. Our own errors say what went wrong.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 MAX_PAGES = 1000
@@ -38,7 +38,7 @@ MAX_TOOLS = 5000
 MAX_ENTRIES = 100_000
 _POLL_SECONDS = 0.25
 
-# Also keeps a forked child from collecting, and so closing, what belongs to its parent.
+# The loop holds tasks only weakly. In a forked child, collecting one would also close the parent's connection.
 _tasks: set[asyncio.Task[None]] = set()
 
 
@@ -47,7 +47,7 @@ class SessionLost(ToolError):
 
 
 class _InputRequired(Exception):
-    """Stops the SDK from answering by itself, which could not outlast this process."""
+    """Takes a server's question out of the SDK's hands. The SDK would wait in memory, and we must be able to pause."""
 
     def __init__(self, result: dict[str, Any]) -> None:
         self.result = result
@@ -64,7 +64,7 @@ class Link:
         self.loop = asyncio.get_running_loop()
         self.server_name = ""
         self._client: Client | None = None
-        self._evidence = Evidence()
+        self._clues = FailureClues()
         self._failure = "the connection was closed."
         self._settled = asyncio.Event()
         self._stop = asyncio.Event()
@@ -72,13 +72,13 @@ class Link:
         self._listed: list[Any] | None = None
         self._page: list[Any] = []
         self._changes = 0
-        self.task = self.loop.create_task(self._live(), context=contextvars.Context())
+        self.task = self.loop.create_task(self._run(), context=contextvars.Context())
         _tasks.add(self.task)
         self.task.add_done_callback(_tasks.discard)
 
     @property
     def usable(self) -> bool:
-        return not (self._stop.is_set() or (self._client and self._evidence.ended))
+        return not (self._stop.is_set() or (self._client and self._clues.ended))
 
     def stop(self) -> None:
         if not self._stop.is_set() and not self._settled.is_set():
@@ -86,14 +86,14 @@ class Link:
             self.task.add_done_callback(lambda _: self._settled.set())
         self._stop.set()
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         # The handshake goes first: servers older than `server/discover` may ignore that, or die of it.
         attempts = ["legacy", "auto", *(["sse"] if isinstance(self._endpoint, Address) else [])]
         deadline = self.loop.time() + self._timeout
         try:
             for attempt in attempts:
                 try:
-                    await self._hold(attempt, deadline)
+                    await self._connect_and_wait(attempt, deadline)
                     return
                 except Exception as caught:
                     error = _innermost(caught)
@@ -110,20 +110,20 @@ class Link:
             self._stop.set()
             self._settled.set()
 
-    async def _hold(self, attempt: str, deadline: float) -> None:
+    async def _connect_and_wait(self, attempt: str, deadline: float) -> None:
         endpoint = self._endpoint
-        self._evidence = evidence = Evidence()
+        self._clues = clues = FailureClues()
         client = Client(
-            over_stdio(endpoint, evidence)
+            over_stdio(endpoint, clues)
             if isinstance(endpoint, Program)
             else over_http(
-                endpoint, self._sign_in.auth if self._sign_in else None, evidence, sse=attempt == "sse"
+                endpoint, self._sign_in.auth if self._sign_in else None, clues, sse=attempt == "sse"
             ),
             mode="auto" if attempt == "auto" else "legacy",
             client_info=types.Implementation(name="ferrule", version=__version__),
-            message_handler=self._notice,
+            message_handler=self._on_message,
             elicitation_callback=self._elicit,
-            middleware=[self._tolerate],
+            middleware=[self._adapt_result],
             validate_tool_results=False,  # The call has run, so its result is worth having in any shape.
             cache=None,
         )
@@ -136,15 +136,15 @@ class Link:
                 logger.info("Connected to MCP server %s (protocol %s).", self._label, client.protocol_version)
                 await self._stop.wait()
         except TimeoutError:
-            evidence.cause = ""  # Whatever happened next was our doing.
+            clues.cause = ""  # The server ended because we stopped it, which explains nothing.
             raise
 
     def _explain(self, error: BaseException) -> str:
         if isinstance(error, TimeoutError):
-            return self._evidence.explain(f"it did not answer in {self._timeout:g} s (connect_timeout=)")
-        return self._evidence.explain(clip(hide_passwords(str(error)), 2000) or type(error).__name__)
+            return self._clues.explain(f"it did not answer in {self._timeout:g} s (connect_timeout=)")
+        return self._clues.explain(clip(hide_passwords(str(error)), 2000) or type(error).__name__)
 
-    async def _notice(self, message: Any) -> None:
+    async def _on_message(self, message: Any) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._listed = None
             self._changes += 1
@@ -161,7 +161,7 @@ class Link:
             )
             return types.ErrorData(code=types.INVALID_REQUEST, message=message)
 
-    async def _tolerate(self, message: Any, proceed: Any) -> Any:
+    async def _adapt_result(self, message: Any, proceed: Any) -> Any:
         """The SDK refuses a whole page for one bad tool, so we read the page and show it only what it needs."""
         result = await proceed(message)
         if isinstance(result, dict) and result.get("resultType") == "input_required":
@@ -236,9 +236,9 @@ class Link:
     async def send(
         self, request: Request, asked: Asked | None, replies: dict[str, Reply]
     ) -> Finished | Asked:
-        """`asked` is what the server gave for this request the last time."""
+        """If the request is being sent again, `asked` has the server's questions and `replies` the answers."""
         try:
-            to_json(request.arguments)  # A transport would fail on it later, where no caller hears.
+            to_json(request.arguments)  # Otherwise it would fail later, in a task that nobody awaits.
         except ValueError as error:
             raise ToolError(f"The arguments cannot be sent as JSON, so nothing ran: {error}") from None
         send = partial(getattr(await self._connected(), request.method), *request.arguments)
@@ -274,7 +274,7 @@ class Link:
                 "The next call connects again."
             )
         if isinstance(error, MCPError):
-            return ToolError(f"{server} refused the call: {self._evidence.cause or redact(error.message)}")
+            return ToolError(f"{server} refused the call: {self._clues.cause or redact(error.message)}")
         return ToolError(f"{server} gave a result that cannot be read: {error}")
 
 

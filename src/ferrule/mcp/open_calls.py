@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
+from ferrule.mcp.exchanges import Asked, Finished, Lost
 from ferrule.mcp.forms import Form, Reply
-from ferrule.mcp.steps import Asked, Finished, Lost
 
 MAX_HELD_CALLS = 100
 HOLD_SECONDS = 3600
@@ -40,7 +40,7 @@ class OpenCalls:
     def __init__(self) -> None:
         self._calls: set[_Call] = set()
         self._held: dict[str, _Call] = {}
-        self._unplaced = 0
+        self._questions_without_call = 0
         self._change = asyncio.Event()
 
     async def begin(self, send: Callable[[], Awaitable[Finished | Asked]]) -> Finished | Asked:
@@ -55,7 +55,7 @@ class OpenCalls:
             for _, reply in call.questions:
                 reply.cancel()
             if not task.cancelled():
-                task.exception()  # Nobody may come back for it.
+                task.exception()  # Or asyncio would log it, if nobody ever resumes the call.
             self._changed()
 
         call.task = asyncio.create_task(work())
@@ -74,11 +74,11 @@ class OpenCalls:
         # The server gave up on the question. It may still have finished its work.
         if call.task.done() and (call.task.cancelled() or call.task.exception()):
             return Lost()
-        step = await self._follow(call)
-        if isinstance(step, Finished):
-            step.note = "The server had stopped waiting for the user's answer, and went on without it."
-            return Lost() if getattr(step.result, "is_error", False) else step
-        return step
+        outcome = await self._follow(call)
+        if isinstance(outcome, Finished):
+            outcome.note = "The server had stopped waiting for the user's answer, and went on without it."
+            return Lost() if getattr(outcome.result, "is_error", False) else outcome
+        return outcome
 
     async def _follow(self, call: _Call) -> Finished | Asked:
         try:
@@ -120,20 +120,23 @@ class OpenCalls:
         return None if reply.cancelled() else reply.result()
 
     async def _find_asker(self) -> _Call:
-        """Streamable HTTP brings a question in its call's context. Elsewhere, it is from the call that does not end."""
+        """Streamable HTTP says which call a question belongs to, and the other transports do not.
+
+        There, the call that asked cannot end before it has an answer. So wait until the others have ended.
+        """
         if call := _calling.get():
             return call
-        suspects = [call for call in self._calls if call.is_working]
-        self._unplaced += 1
+        candidates = [call for call in self._calls if call.is_working]
+        self._questions_without_call += 1
         try:
-            while len(suspects) > self._unplaced:
+            while len(candidates) > self._questions_without_call:
                 await self._change.wait()
-                suspects = [call for call in suspects if call.is_working]
+                candidates = [call for call in candidates if call.is_working]
         finally:
-            self._unplaced -= 1
-        if len(suspects) != 1 or self._unplaced:
+            self._questions_without_call -= 1
+        if len(candidates) != 1 or self._questions_without_call:
             raise UnknownAsker
-        return suspects[0]
+        return candidates[0]
 
     def _changed(self) -> None:
         self._change.set()

@@ -15,8 +15,8 @@ from starlette.types import ASGIApp
 
 from ferrule import __version__
 from ferrule.journal.records import Pending
-from ferrule.mcp.calls import ServedAgent, ServedTools, Steps, next_step
 from ferrule.mcp.results import write_result
+from ferrule.mcp.served import ServedAgent, ServedCall, ServedTools, advance_call
 from ferrule.run.decisions import Deny
 from ferrule.text.safe import printable
 from ferrule.tools.base import Tool
@@ -40,7 +40,7 @@ _TEXT_FORM: dict[str, Any] = {
 class Service:
     def __init__(self, served: ServedTools | ServedAgent) -> None:
         self._served = served
-        self._waiting: dict[str, dict[str, tuple[Steps, Pending]]] = {}
+        self._waiting: dict[str, dict[str, tuple[ServedCall, Pending]]] = {}
         """By caller, and then by ticket."""
         self._server = Server(
             served.name,
@@ -73,39 +73,41 @@ class Service:
         answer, caller = None, _caller(context)
         waiting = self._waiting.setdefault(caller, {})
         if params.request_state is None:
-            steps = self._served.steps(params.name, params.arguments or {}, caller)
+            call = self._served.call(params.name, params.arguments or {}, caller)
         elif params.request_state in waiting:
-            steps, question = waiting.pop(params.request_state)
+            call, question = waiting.pop(params.request_state)
             answer = _answer(question, (params.input_responses or {}).get("approval"))
         else:
             return write_result(
                 ToolResult(False, error="That question is no longer open. Call the tool again.")
             )
-        while isinstance(step := await next_step(steps, answer), Pending):
+        while isinstance(outcome := await advance_call(call, answer), Pending):
             if not _can_ask(context):
                 answer = None
             elif context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                return _park(waiting, steps, step)
+                return _ask_by_result(waiting, call, outcome)
             else:
                 try:
-                    reply = await context.session.elicit_form(_wording(step), _form(step), context.request_id)
-                    answer = _answer(step, reply)
+                    reply = await context.session.elicit_form(
+                        _wording(outcome), _form(outcome), context.request_id
+                    )
+                    answer = _answer(outcome, reply)
                 except MCPError:
                     answer = None
-        return write_result(step)
+        return write_result(outcome)
 
 
 def _caller(context: Any) -> str:
-    """Whom the guard admitted. Standard input has one caller, and so has a server with no keys."""
+    """The user that the guard admitted. It is empty on standard input, and on a server with no keys."""
     return "" if context.request is None else context.request.state.ferrule_caller.user or ""
 
 
-def _park(
-    waiting: dict[str, tuple[Steps, Pending]], steps: Steps, question: Pending
+def _ask_by_result(
+    waiting: dict[str, tuple[ServedCall, Pending]], call: ServedCall, question: Pending
 ) -> types.InputRequiredResult:
     if len(waiting) >= MAX_OPEN_QUESTIONS:
         del waiting[next(iter(waiting))]
-    waiting[ticket := secrets.token_hex(16)] = steps, question
+    waiting[ticket := secrets.token_hex(16)] = call, question
     form = types.ElicitRequestFormParams(message=_wording(question), requested_schema=_form(question))
     requests: Any = {"approval": types.ElicitRequest(params=form)}
     return types.InputRequiredResult(input_requests=requests, request_state=ticket)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 async def build_service(what: Tools | Agent, approval: Policy | None) -> Service:
     with needs_extra("mcp", "Serving over MCP"):
         from ferrule.mcp.server import Service
-    from ferrule.mcp.calls import ServedAgent, ServedTools
+    from ferrule.mcp.served import ServedAgent, ServedTools
 
     given: Any = what
     if hasattr(given, "aresume"):

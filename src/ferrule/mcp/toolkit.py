@@ -14,8 +14,8 @@ from ferrule.mcp.catalog import Content, Prompt, Resource, to_content, to_messag
 from ferrule.mcp.connection import Connection
 from ferrule.mcp.dialogue import Dialogue
 from ferrule.mcp.endpoints import address, program
+from ferrule.mcp.exchanges import Request
 from ferrule.mcp.oauth import ClientCredentials, OAuth
-from ferrule.mcp.steps import Request
 from ferrule.mcp.tools import list_resources, resource_tools, server_tool
 from ferrule.messages import AIMessage, HumanMessage
 from ferrule.runtime.blocking import run_blocking

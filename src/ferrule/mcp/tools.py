@@ -10,8 +10,8 @@ from ferrule.errors import ConfigError
 from ferrule.mcp.catalog import Resource, to_resource
 from ferrule.mcp.connection import Connection
 from ferrule.mcp.dialogue import Dialogue
+from ferrule.mcp.exchanges import Request
 from ferrule.mcp.results import read_contents, read_result
-from ferrule.mcp.steps import Request
 from ferrule.run.attempt import current
 from ferrule.text.safe import clip, storable
 from ferrule.tools.base import Arguments, Effect, Tool, ToolOptions
@@ -23,7 +23,7 @@ MAX_SCHEMA_BYTES = 200_000
 
 
 class _AskingTool(Tool):
-    """It gets the context without `takes_context`, which would make a resume demand deps that it never reads."""
+    """Passes the context to its function without setting `takes_context`, which would make a resume require deps."""
 
     def _call(self, arguments: Arguments, context: RunContext) -> Any:
         return self.function(arguments, context)

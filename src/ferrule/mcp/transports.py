@@ -33,7 +33,7 @@ _LAST_OUTPUT_SECONDS = 4
 
 
 @dataclass
-class Evidence:
+class FailureClues:
     """What a transport knows about a failure."""
 
     cause: str = ""
@@ -47,10 +47,10 @@ class Evidence:
 
 
 @asynccontextmanager
-async def over_stdio(program: Program, evidence: Evidence) -> AsyncIterator[tuple[Any, Any]]:
+async def over_stdio(program: Program, clues: FailureClues) -> AsyncIterator[tuple[Any, Any]]:
     server = _parameters(program)
     errors, far_end = os.pipe()
-    reader = threading.Thread(target=_read_errors, args=(errors, evidence), daemon=True)
+    reader = threading.Thread(target=_read_errors, args=(errors, clues), daemon=True)
     reader.start()
     deliver, delivered = anyio.create_memory_object_stream[Any]()
 
@@ -58,11 +58,11 @@ async def over_stdio(program: Program, evidence: Evidence) -> AsyncIterator[tupl
         with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
             async for item in incoming:
                 if isinstance(item, ValidationError):  # A line that is no message, such as a banner.
-                    evidence.output.add(f"{item.errors()[0]['input']}\n".encode(errors="replace"))
+                    clues.output.add(f"{item.errors()[0]['input']}\n".encode(errors="replace"))
                 else:
                     await deliver.send(item)
         await in_thread(reader.join, _LAST_OUTPUT_SECONDS)
-        evidence.cause, evidence.ended = "it ended", True
+        clues.cause, clues.ended = "it ended", True
         deliver.close()
 
     with open(far_end, "w") as log, deliver, delivered:
@@ -88,21 +88,21 @@ def _parameters(program: Program) -> StdioServerParameters:
     return StdioServerParameters(command=command, args=args, env=env, cwd=program.cwd)
 
 
-def _read_errors(fd: int, evidence: Evidence) -> None:
+def _read_errors(fd: int, clues: FailureClues) -> None:
     with io.FileIO(fd) as pipe:
         while chunk := pipe.read(1 << 16):
-            evidence.output.add(chunk)
+            clues.output.add(chunk)
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: Any, evidence: Evidence) -> None:
-        self._stream, self._evidence = stream, evidence
+    def __init__(self, stream: Any, clues: FailureClues) -> None:
+        self._stream, self._clues = stream, clues
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
             if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
-                self._evidence.cause = TOO_LARGE
+                self._clues.cause = TOO_LARGE
                 raise httpx2.ReadError(TOO_LARGE)
             yield chunk
 
@@ -112,7 +112,7 @@ class _Bounded(httpx2.AsyncByteStream):
 
 @asynccontextmanager
 async def over_http(
-    address: Address, auth: httpx2.Auth | None, evidence: Evidence, *, sse: bool
+    address: Address, auth: httpx2.Auth | None, clues: FailureClues, *, sse: bool
 ) -> AsyncIterator[tuple[Any, Any]]:
     """Streamable HTTP, or with `sse` the transport that it replaced."""
 
@@ -122,13 +122,13 @@ async def over_http(
 
     async def inspect(response: httpx2.Response) -> None:
         if "text/event-stream" not in response.headers.get("content-type", ""):
-            response.stream = _Bounded(response.stream, evidence)
+            response.stream = _Bounded(response.stream, clues)
         if response.request.method == "POST":
             status = response.status_code
             advice = "; pass a valid key in headers=" if status in (401, 403) else ""
             if status in (404, 405) and response.request.url.path == "/":
                 advice = "; the address may lack its path, which is often /mcp"
-            evidence.cause = f"it answered HTTP {status}{advice}" if status > 400 else ""
+            clues.cause = f"it answered HTTP {status}{advice}" if status > 400 else ""
 
     def client(*args: Any, **kwargs: Any) -> httpx2.AsyncClient:
         # No timeouts of its own: those of the toolkit cover connecting and each call.

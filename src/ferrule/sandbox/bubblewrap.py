@@ -10,7 +10,7 @@ from ferrule.runtime.process import Launch, ask
 from ferrule.sandbox.environment import proxy_variables
 from ferrule.sandbox.layout import OPT_OUT, Layout, View, system_paths
 from ferrule.sandbox.loopback import PROXY_PORT
-from ferrule.sandbox.shared import HOME, Shared
+from ferrule.sandbox.session import HOME, SessionSandbox
 
 _TMP = Path("/tmp")
 SETTINGS = "/run/ferrule"
@@ -64,7 +64,9 @@ class Bubblewrap:
         self._bash = bash
         self._layout = layout
 
-    def command(self, launch: Launch, view: View, shared: Shared, given: Collection[str]) -> list[str]:
+    def command(
+        self, launch: Launch, view: View, shared: SessionSandbox, given: Collection[str]
+    ) -> list[str]:
         """`given` are the names of the variables that the user set, which stay."""
         argv = shared.enter_loopback(self._program, self._nsenter) if self._nsenter else []
         argv = [*argv, self._program, *_ISOLATION, "--share-net", *_KERNEL, "--bind", str(view.tmp), "/tmp"]

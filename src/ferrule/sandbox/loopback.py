@@ -67,7 +67,7 @@ def _receive(prefix: list[str], ports: list[int]) -> list[int]:
 
 
 def listening_ports() -> set[int]:
-    """Those of this machine, for a `network` that names localhost without a port."""
+    """The ports on which this machine listens, for a `network` that names localhost without a port."""
     tables = (path.read_text().splitlines()[1:] for path in Path("/proc/self/net").glob("tcp*"))
     rows = (row.split() for table in tables for row in table)
     return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"}

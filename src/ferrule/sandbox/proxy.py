@@ -132,7 +132,7 @@ class Proxy:
         return name in self._answers and await asyncio.shield(self._answers[name])
 
     async def _connect(self, url: URL, name: str) -> tuple[_Streams, list[bytes] | None]:
-        """Also the headers for the user's own proxy, if the connection is to that."""
+        """Connect to the host, or to the user's own proxy. The second value has that proxy's headers, or is None."""
         from ferrule.runtime.net import proxy_for
 
         host = str(url.raw_host)
@@ -173,7 +173,7 @@ def _refuse(writer: asyncio.StreamWriter, status: str, text: str) -> None:
 
 
 async def _join(client: _Streams, server: _Streams, limit: int | None = None) -> None:
-    """Until the server has finished. `limit` bounds what the client may send."""
+    """Pass bytes both ways until the server has finished. `limit` bounds what the client may send."""
     sending = asyncio.create_task(_pump(client[0], server[1], limit))
     try:
         await _pump(server[0], client[1], None)
@@ -199,7 +199,7 @@ _starting = threading.Lock()
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
-    """The proxy's own, since a background job outlives the event loop that started it."""
+    """The proxy has an event loop of its own, since a background job outlives the loop that started it."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="ferrule-proxy", daemon=True).start()
     return loop

@@ -23,7 +23,7 @@ def project_environment(workspace: Path) -> Path | None:
 
 
 def environment_for(workspace: Path) -> Path | None:
-    """The one that the user activated, else the project's. One that is active only to run us comes last."""
+    """The environment that the user activated, else the project's. The project's wins over Ferrule's own."""
     project = project_environment(workspace)
     venv, conda = os.environ.get("VIRTUAL_ENV", ""), os.environ.get("CONDA_PREFIX", "")
     active = Path(venv or conda)

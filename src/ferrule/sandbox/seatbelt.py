@@ -9,7 +9,7 @@ from ferrule.runtime.hosts import is_local
 from ferrule.runtime.process import KEEPER, Launch, under_keeper
 from ferrule.sandbox.environment import proxy_variables
 from ferrule.sandbox.layout import OPT_OUT, View
-from ferrule.sandbox.shared import HOME, Shared
+from ferrule.sandbox.session import HOME, SessionSandbox
 
 PROGRAM = "/usr/bin/sandbox-exec"
 SYSTEM_PATHS = [
@@ -55,7 +55,9 @@ class Seatbelt:
             raise ConfigError(f"The sandbox needs {PROGRAM}, which is missing. {OPT_OUT}")
         self._network = network
 
-    def command(self, launch: Launch, view: View, shared: Shared, given: Collection[str]) -> list[str]:
+    def command(
+        self, launch: Launch, view: View, shared: SessionSandbox, given: Collection[str]
+    ) -> list[str]:
         variables = {"TMPDIR": str(view.tmp), "GIT_CONFIG_SYSTEM": f"{view.settings}/gitconfig"}
         rules = [_BASE, _NETWORK]
         if not self._network:

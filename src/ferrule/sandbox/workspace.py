@@ -1,63 +1,38 @@
-"""Where commands run and what they may reach: the settings that the shell and Python tools share."""
+"""The folder in which commands run, and what each command is shown when it starts."""
 
 import os
 import shutil
 import site
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, Unpack, cast
+from typing import Unpack
 
-from ferrule.errors import ConfigError, refuse_unknown
-from ferrule.runtime.hosts import Site, read_site
+from ferrule.errors import ConfigError
 from ferrule.runtime.process import Launch, Process, under_keeper
 from ferrule.sandbox import bubblewrap, seatbelt
 from ferrule.sandbox.environment import child_environment
 from ferrule.sandbox.layout import OPT_OUT, Layout, View, real, system_paths
+from ferrule.sandbox.options import (
+    SandboxOptions,
+    StrPath,
+    existing_path,
+    existing_paths,
+    read_network,
+    read_variables,
+)
 from ferrule.sandbox.pythons import environment_for, python_paths
 from ferrule.sandbox.rebuildable import is_rebuildable
 from ferrule.sandbox.repository import GitSettings, repository_around
 from ferrule.sandbox.run_later import hooks_folder
-from ferrule.sandbox.secret_files import Allowed, Secrets, is_git_config, version_in_git, without_logins
-from ferrule.sandbox.shared import Shared, end_shared, shared_by
+from ferrule.sandbox.secret_files import Secrets, is_git_config, version_in_git, without_logins
+from ferrule.sandbox.session import SessionSandbox, end_session_sandbox, session_sandbox
 from ferrule.sandbox.toolchains import cargo_cache, toolchains
-from ferrule.tools.toolkit import ToolkitOptions
+from ferrule.toolkits.settings import require_switch
 
 _STAND_IN = b"# This file holds secrets, so the sandbox withholds it. Ask the user if you need it.\n"
-
-StrPath: TypeAlias = str | os.PathLike[str]
-
-
-class SandboxOptions(TypedDict, total=False):
-    sandbox: bool
-    """False runs commands with all of this program's access."""
-    network: bool | Sequence[str]
-    """The hosts that commands may reach, or True for the machine's whole network."""
-    read_paths: StrPath | Iterable[StrPath]
-    """Further files and folders that commands may read."""
-    write_paths: StrPath | Iterable[StrPath]
-    env: Mapping[str, str]
-    """Variables to add. These are not filtered."""
-    allow_secrets: Allowed
-    """Files such as `.env` that commands may read, or True for all."""
-    checkpoints: bool
-    """False keeps no copies, so a rewind cannot undo commands."""
-
-
-class WorkspaceOptions(SandboxOptions, ToolkitOptions, total=False):
-    """What a toolkit that runs processes takes."""
-
-
-def split_options(
-    owner: str, options: Mapping[str, Any], *named: str
-) -> tuple[SandboxOptions, ToolkitOptions]:
-    """The sandbox's options and the toolkit's. `named` are the owner's other parameters, to suggest."""
-    refuse_unknown(owner, options, WorkspaceOptions.__optional_keys__, [*named, "workspace"])
-    ours = {name: value for name, value in options.items() if name in SandboxOptions.__optional_keys__}
-    rest = {name: value for name, value in options.items() if name not in ours}
-    return cast(SandboxOptions, ours), cast(ToolkitOptions, rest)
 
 
 class Workspace:
@@ -68,20 +43,20 @@ class Workspace:
     ) -> None:
         if os.name != "posix":
             raise ConfigError("The shell and Python tools need Linux or macOS. On Windows, use WSL 2.")
-        given = _existing("workspace", "." if path is None else path)
+        given = existing_path("workspace", "." if path is None else path)
         self.path = real(given)
         if not self.path.is_dir():
             raise ConfigError(f"The workspace {str(self.path)!r} is a file. Pass a folder.")
-        self.sandboxed = _switch("sandbox", options.get("sandbox", True))
-        self.checkpoints = _switch("checkpoints", options.get("checkpoints", True))
+        self.sandboxed, self.checkpoints = options.get("sandbox", True), options.get("checkpoints", True)
+        require_switch(sandbox=self.sandboxed, checkpoints=self.checkpoints)
         network = options.get("network", not self.sandboxed)
         self.has_whole_network = network is True
-        self.sites = _sites(network)
+        self.sites = read_network(network)
         self.ask_host: Callable[[str], bool] | None = None
-        """A front end with a person at it sets this. It is called on a thread, for a host that is not listed."""
-        self._env = _variables(options.get("env") or {})
-        self._writable = [given, *_paths("write_paths", options.get("write_paths"))]
-        readable = _paths("read_paths", options.get("read_paths"))
+        """Asks the user about a host that is not listed. The chat sets it, and it is called on a thread."""
+        self._env = read_variables(options.get("env") or {})
+        self._writable = [given, *existing_paths("write_paths", options.get("write_paths"))]
+        readable = existing_paths("read_paths", options.get("read_paths"))
         self._secrets = Secrets(options.get("allow_secrets"), str(self.path))
         self._shown = [real(path) for path in (*self._writable, *readable)]
         if self.sandboxed:
@@ -116,7 +91,7 @@ class Workspace:
 
     @property
     def roots(self) -> list[str]:
-        """The folders to checkpoint: the workspace, then the other writable ones that are no caches."""
+        """The folders to checkpoint: the workspace, then the other writable ones that are not caches."""
         folders = [path for path in dict.fromkeys(map(real, self._writable)) if os.path.isdir(path)]
         others = [path for path in folders if not any(map(path.is_relative_to, set(folders) - {path}))]
         work = (path for path in others if ".cache" not in path.parts and not is_rebuildable(str(path)))
@@ -133,7 +108,7 @@ class Workspace:
         )
 
     def _find(self, program: str, *fallback: str) -> str | None:
-        """Never from a folder that a sandboxed command could have put its own copy in."""
+        """Look for a program on PATH, but not in folders where a sandboxed command could have put its own."""
         roots = [real(path) for path in self._writable] if self.sandboxed else []
         folders = [real(Path(each)) for each in (*os.get_exec_path(), *fallback) if os.path.isabs(each)]
         safe = [str(folder) for folder in folders if not any(map(folder.is_relative_to, roots))]
@@ -144,14 +119,14 @@ class Workspace:
             return found
         raise ConfigError("bash is not on PATH. Install it with your system's package manager.")
 
-    def shared(self, session: str | None) -> Shared:
-        """Toolkits with the same workspace and the same network share one."""
-        shared = shared_by(self._key(session), self.sites)
+    def shared(self, session: str | None) -> SessionSandbox:
+        """The session's /tmp and network. Toolkits with the same workspace and the same `network` share them."""
+        shared = session_sandbox(self._key(session), self.sites)
         shared.proxy.ask = self.ask_host
         return shared
 
     def end_session(self, session: str | None) -> None:
-        end_shared(self._key(session))
+        end_session_sandbox(self._key(session))
 
     def _key(self, session: str | None) -> Hashable:
         return session, self.path, self.sites, self.has_whole_network
@@ -161,24 +136,26 @@ class Workspace:
         argv: Sequence[str],
         session: str | None = None,
         *,
-        leave: bool = False,
-        reveal: bool = False,
+        outside_sandbox: bool = False,
+        with_secrets: bool = False,
         give_fds: Sequence[int] = (),
     ) -> Process:
-        """Start `argv` in the workspace, and in the sandbox unless it is to `leave`. `reveal` shows secret files."""
-        confined = self.sandboxed and not leave
+        """Start `argv` in the workspace."""
+        confined = self.sandboxed and not outside_sandbox
         # Unbuffered, or a script that is stopped or polled would seem to have printed nothing.
         env = {"PYTHONUNBUFFERED": "1"} | child_environment(minimal=confined) | {"PWD": str(self.path)}
         env |= self._python_first(env.get("PATH", os.defpath), confined)
         if confined:
             env |= self._tool_variables | {"GIT_OPTIONAL_LOCKS": "0"}
-        supervisor = partial(self._in_sandbox, self.shared(session), reveal) if confined else under_keeper
+        supervisor = (
+            partial(self._in_sandbox, self.shared(session), with_secrets) if confined else under_keeper
+        )
         return Process(
             argv, env=env | self._env, cwd=str(self.path), supervisor=supervisor, give_fds=give_fds
         )
 
     def withheld(self) -> list[Path]:
-        """Not in dependencies, and not those that `read_paths` or `write_paths` name themselves."""
+        """The secret files to hide. Dependency folders are not searched, and a file that an option names is shown."""
         found = {
             Path(path)
             for root in self._shown
@@ -187,14 +164,14 @@ class Workspace:
         }
         return sorted(found - set(self._shown))
 
-    def _in_sandbox(self, shared: Shared, reveal: bool, launch: Launch) -> list[str]:
+    def _in_sandbox(self, shared: SessionSandbox, with_secrets: bool, launch: Launch) -> list[str]:
         launch.cleanup.enter_context(shared.in_use())
         # Where crates can be downloaded, cargo needs a cache that it can write to.
         is_offline = not (self.sites or self.has_whole_network or self.ask_host)
         own = Path(tempfile.mkdtemp(dir=shared.folder(cargo_cache(self._home) if is_offline else None)))
         launch.cleanup.callback(shutil.rmtree, own, ignore_errors=True)
         (settings := own / "settings").mkdir()
-        withheld = [] if reveal else self.withheld()
+        withheld = [] if with_secrets else self.withheld()
         configs = [path for path in withheld if is_git_config(str(path))]
         withheld = [path for path in withheld if path not in configs]
         self._git.write(
@@ -203,7 +180,7 @@ class Workspace:
         # With git's version in its place, a tracked file looks unchanged, and no commit damages it.
         contents = {path: version_in_git(str(path)) or _STAND_IN for path in withheld if os.path.isfile(path)}
         around = repository_around(self.path, self._home)
-        if not reveal:
+        if not with_secrets:
             for folder in (self.path, *(path for path, access in around.items() if access == "read")):
                 configs.append(folder / ("config" if os.path.isfile(folder / "HEAD") else ".git/config"))
             for config in configs:
@@ -232,64 +209,8 @@ class Workspace:
 
 
 def _config_without_logins(config: Path) -> dict[Path, bytes]:
-    """Seatbelt cannot show a stand-in, and git needs the file."""
+    """A stand-in for git's settings, if they hold a login. None on macOS, where the file could only be hidden whole."""
     if sys.platform == "darwin" or real(config) != config or not os.path.isfile(config):
         return {}
     hidden = without_logins(content := config.read_bytes())
     return {config: hidden} if hidden != content else {}
-
-
-def describe_sandbox(options: SandboxOptions) -> str:
-    """The end of a tool's description."""
-    if not options.get("sandbox", True):
-        return ""
-    network = options.get("network", False)
-    reach = " There is no network beyond localhost."
-    if network:
-        reach = (
-            "" if network is True else f" Besides localhost, only these hosts are open: {', '.join(network)}."
-        )
-    return (
-        " It runs in a sandbox: only the working directory is writable, other user files are hidden, and "
-        f"secret files such as .env are withheld. Your calls share /tmp and localhost.{reach}"
-    )
-
-
-def _switch(option: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ConfigError(f"{option}= must be True or False, not {value!r}.")
-    return value
-
-
-def _sites(network: object) -> tuple[Site, ...]:
-    if isinstance(network, bool):
-        return ()
-    if isinstance(network, str) or not isinstance(network, Collection):
-        raise ConfigError(f"network= must be True or False, or a list of hosts, not {network!r}.")
-    return tuple(read_site(entry, "network") for entry in network)
-
-
-def _existing(option: str, path: StrPath) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ConfigError(f"{option}= takes a path, not {path!r}.")
-    full = Path(os.path.expanduser(path)).absolute()
-    if not os.path.exists(full):
-        raise ConfigError(f"{option}= names {str(full)!r}, which does not exist. Create it, or fix the path.")
-    return full
-
-
-def _paths(option: str, paths: StrPath | Iterable[StrPath] | None) -> list[Path]:
-    if paths is None:
-        return []
-    several = isinstance(paths, Iterable) and not isinstance(paths, str)
-    listed: Any = paths if several else [paths]
-    return [_existing(option, path) for path in listed]
-
-
-def _variables(env: Mapping[str, str]) -> dict[str, str]:
-    if not isinstance(env, Mapping):
-        raise ConfigError('env= takes a dict of names and values, such as {"DEBUG": "1"}.')
-    for name, value in env.items():
-        if not isinstance(name, str) or not isinstance(value, str) or "=" in name or "\0" in name + value:
-            raise ConfigError(f"env= cannot pass {name!r}. Give a name without '=' and a value that is text.")
-    return dict(env)

@@ -1,4 +1,4 @@
-"""What happens around every command and every piece of Python: checkpoints, and telling the model what was stopped."""
+"""What happens around every command and every piece of Python: checkpoints, and notes on what was blocked."""
 
 import os
 import re
@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from ferrule.runtime.threads import in_thread
+from ferrule.sandbox.options import SandboxOptions
 from ferrule.sandbox.pythons import project_environment
 from ferrule.sandbox.result import CommandResult
 from ferrule.sandbox.run_later import revert_start_up_files, start_up_files
 from ferrule.sandbox.secret_files import note_as_own
-from ferrule.sandbox.workspace import SandboxOptions, Workspace
-from ferrule.toolkits.checkpoints.recording import Watch, coverage_caution
+from ferrule.sandbox.workspace import Workspace
+from ferrule.toolkits.checkpoints.recording import CommandWatch, coverage_caution
 from ferrule.tools.base import Effect
 from ferrule.tools.context import RunContext
 
@@ -30,14 +31,14 @@ async def undo_caution(workspace: Workspace, context: RunContext) -> str:
 
 
 def watch_for(
-    workspace: Workspace, context: RunContext, *, leave: bool = False, background: bool = False
-) -> Watch:
+    workspace: Workspace, context: RunContext, *, outside_sandbox: bool = False, background: bool = False
+) -> CommandWatch:
     context.on_discard(partial(in_thread, workspace.end_session, context.session))
-    sandboxed = workspace.sandboxed and not leave
+    sandboxed = workspace.sandboxed and not outside_sandbox
     may_connect = workspace.has_whole_network or (background and bool(workspace.sites or workspace.ask_host))
     contained = sandboxed and not may_connect and workspace.writes_only_to_roots
     roots = workspace.roots if workspace.checkpoints else []
-    return Watch(roots, context, sandboxed=sandboxed, contained=contained, background=background)
+    return CommandWatch(roots, context, sandboxed=sandboxed, contained=contained, background=background)
 
 
 async def supervised(
@@ -45,13 +46,13 @@ async def supervised(
     context: RunContext,
     command: Callable[[], Awaitable[CommandResult]],
     *,
-    leave: bool = False,
+    outside_sandbox: bool = False,
 ) -> CommandResult:
     """Run `command` between two checkpoints. Its result then says what changed, and what the sandbox stopped."""
-    confined = workspace.sandboxed and not leave
+    confined = workspace.sandboxed and not outside_sandbox
     environment = project_environment(workspace.path) if confined else None
     start_up = await in_thread(start_up_files, environment) if environment else {}
-    watch = watch_for(workspace, context, leave=leave)
+    watch = watch_for(workspace, context, outside_sandbox=outside_sandbox)
     await watch.begin()
     try:
         result = await command()

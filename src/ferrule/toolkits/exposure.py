@@ -106,7 +106,7 @@ def _prompts(records: Sequence[AnyRecord]) -> Iterator[HumanMessage]:
 
 
 def _user_named(host: str, records: Sequence[AnyRecord]) -> bool:
-    """In their own words: not in a file that they attached."""
+    """Whether the user wrote the host in a prompt. Attached text does not count."""
     texts = [prompt.content.partition(ATTACHED)[0] for prompt in _prompts(records)]
     texts += [str(record.input) for record in records if isinstance(record, GraphStarted)]
     name = re.escape(host.removeprefix("www."))
@@ -115,7 +115,10 @@ def _user_named(host: str, records: Sequence[AnyRecord]) -> bool:
 
 
 def _was_given(url: str, records: Sequence[AnyRecord]) -> bool:
-    """In outside text, which cannot know the local data. A command could print any URL that the model likes."""
+    """Whether outside text gave this very URL, which then cannot hold local data.
+
+    A command's output does not count, since the model can make a command print anything.
+    """
     exactly = re.compile(re.escape(url) + rf"(?:#[^\s)]*)?{_LINK_END}")
     for start, finish in _finished(records):
         if "network" in start.effects and not _runs_commands(start.effects):

@@ -23,7 +23,7 @@ TOOLKITS = {
     "ask": "AskTools",
 }
 CODE = "code"
-"""No toolkit of its own: it puts the others that are listed with it behind `run_code`."""
+"""Not a toolkit itself: it puts the others that are listed with it behind `run_code`."""
 _ALIASES = {"duckduckgo": "search", "yfinance": "finance", "file": "files", "bash": "shell"}
 _ALIASES |= {kind.lower(): name for name, kind in TOOLKITS.items()}
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ferrule.batch.results import Outcome
 from ferrule.batch.scoring.expected import LEFT_OUT, columns_in, resolve, sole_column
-from ferrule.batch.scoring.matching import ABSENT, field_of, same, structured, undressed
+from ferrule.batch.scoring.matching import ABSENT, field_of, same, structured, without_decoration
 from ferrule.documents.tables.columns import fold_text
 from ferrule.documents.tables.numbers import last_number, read_number
 from ferrule.errors import ConfigError
@@ -219,7 +219,7 @@ class Near(_OneValueCheck):
     def _problem(self, expected: Any, answer: Any) -> str:
         wanted = read_number(expected)
         got = (
-            (read_number(undressed(answer)) or last_number(answer))
+            (read_number(without_decoration(answer)) or last_number(answer))
             if isinstance(answer, str)
             else read_number(answer)
         )

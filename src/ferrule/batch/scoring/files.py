@@ -77,7 +77,7 @@ def _pairs(left: Iterator[Outcome], right: Iterator[Outcome]) -> Iterator[tuple[
 
 
 class _Grader:
-    """Grades the outcomes of one file. A column or field that some rows lack is theirs; one that all lack is a typo."""
+    """Grades the outcomes of one file. A column or a field that no row has is taken for a typo, and refused."""
 
     def __init__(self, expected: Against, field: str | None) -> None:
         if field and not isinstance(expected, str):

@@ -38,7 +38,7 @@ def same(wanted: Any, answer: Any) -> bool:
         return True
     if isinstance(wanted, bool) or isinstance(answer, bool):
         return _BOOLEANS.get(one) is _BOOLEANS.get(other)
-    left, right = (read_number(undressed(v) if isinstance(v, str) else v) for v in (wanted, answer))
+    left, right = (read_number(without_decoration(v) if isinstance(v, str) else v) for v in (wanted, answer))
     if left is None or right is None:
         return (day := _date(one)) is not None and day == _date(other)
     return left.value == right.value and len({left.currency, right.currency} - {""}) < 2
@@ -54,10 +54,12 @@ def _date(text: str) -> date | None:
 
 
 def plain(value: Any) -> str:
-    return fold_text(_RAISED.sub(r"^\g<0>", undressed(to_text(value))))  # Or 10² would fold into 102.
+    return fold_text(
+        _RAISED.sub(r"^\g<0>", without_decoration(to_text(value)))
+    )  # Or 10² would fold into 102.
 
 
-def undressed(text: str) -> str:
+def without_decoration(text: str) -> str:
     text = text.strip()
     text = fenced[1].strip() if (fenced := _FENCED.fullmatch(text)) else text
     for _ in range(_MAX_WRAPPERS):
@@ -70,7 +72,7 @@ def undressed(text: str) -> str:
 
 def structured(value: Any) -> Any:
     """The list or object that a text spells out in JSON. Anything else stays as it is."""
-    if isinstance(value, str) and (text := undressed(value)).startswith(("[", "{")):
+    if isinstance(value, str) and (text := without_decoration(value)).startswith(("[", "{")):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(text)
     return value

@@ -8,7 +8,7 @@ import click
 
 from ferrule.batch import BatchOptions, read_results
 from ferrule.batch.job import run_job
-from ferrule.batch.options import Setup
+from ferrule.batch.options import JobSetup
 from ferrule.batch.output import journal_path
 from ferrule.batch.scoring.files import score_outcomes
 from ferrule.batch.scoring.wording import below_threshold
@@ -116,7 +116,7 @@ def command(
     options["on_progress"], options["on_note"] = display.update, remark
     try:
         progress = run_blocking(
-            run_job(agent, file, prompt, out, options, Setup(flags.origin(attended=False)))
+            run_job(agent, file, prompt, out, options, JobSetup(flags.origin(attended=False)))
         )
     finally:
         display.close()

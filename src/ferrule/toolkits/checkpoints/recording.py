@@ -32,7 +32,7 @@ _Differences = dict[str, tuple[State | None, State | None]]
 
 _gaps: dict[str, str] = {}
 """What the last scan of each workspace could not cover, so that asking costs no further scan."""
-_jobs: dict[str, "Watch"] = {}
+_jobs: dict[str, "CommandWatch"] = {}
 """The background jobs that are running, by their checkpoint."""
 
 
@@ -65,7 +65,7 @@ def stop_jobs(checkpoints: Iterable[str]) -> None:
         watch.stop_job()
 
 
-class Watch:
+class CommandWatch:
     """Finds what one command changes, and keeps checkpoints of it if the session can be rewound.
 
     `roots[0]` is the workspace, and the rest are further writable folders. `contained` means that the command can

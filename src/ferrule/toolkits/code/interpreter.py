@@ -53,7 +53,7 @@ class Ended:
     error: str | None = None
     printed: str = ""
     variables: str | None = None
-    """For the next script. None leaves it those from before this one."""
+    """The variables for the next script. With None, it gets those from before this one."""
     notes: list[str] = field(default_factory=list)
 
 

@@ -74,7 +74,7 @@ class ScriptRun(TurnRun):
             at = Ended(error=str(stop))
         finally:
             await asyncio.shield(in_thread(interpreter.close))
-        if self.state.steps:  # It went another way than before, so what waited for it will never run.
+        if self.state.steps:  # The replay took another path, so the calls that were waiting will never run.
             self.journal.stage(ModelReplied(AIMessage("")))
         self.ended_with = at
 

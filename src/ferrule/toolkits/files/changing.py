@@ -30,7 +30,7 @@ from ferrule.toolkits.files.disk import (
 )
 from ferrule.toolkits.files.paths import Scope, explained
 from ferrule.toolkits.files.plans import FilePlan
-from ferrule.toolkits.files.seen import Seen, Version, version_of
+from ferrule.toolkits.files.seen import SeenFiles, Version, version_of
 from ferrule.tools.context import RunContext
 from ferrule.tools.result import Refused, ToolResult
 
@@ -51,7 +51,7 @@ class _Prepared:
 
 
 @dataclass
-class Change:
+class FileOperation:
     scope: Scope
     action: Literal["write", "edit", "delete"]
     path: str
@@ -64,7 +64,7 @@ class Change:
         except ToolError as error:
             return f"This call would fail: {error}"
 
-    async def apply(self, context: RunContext, seen: Seen) -> str | ToolResult:
+    async def apply(self, context: RunContext, seen: SeenFiles) -> str | ToolResult:
         with self._refusing():
             real, identity = await in_thread(self._locate)
         async with _locked(identity):
@@ -122,10 +122,10 @@ class Change:
             old, new = name if file else "/dev/null", "/dev/null" if plan.splices is None else name
             diff = plan.diff(PREVIEW_CHARS)
             # An approval lapses when its preview changes, and a diff leaves out what is long or not text.
-            stamp = f"\t(sha256 {digest(file)[:16]})" if file and plan.blind else ""
+            stamp = f"\t(sha256 {digest(file)[:16]})" if file and plan.may_lose_unseen_text else ""
             return f"--- {old}{stamp}\n+++ {new}\n{diff}"
 
-    def _prepare(self, real: str, context: RunContext, seen: Seen) -> _Prepared | None:
+    def _prepare(self, real: str, context: RunContext, seen: SeenFiles) -> _Prepared | None:
         """None if the file is already as it should be."""
         name = self.scope.show(real)
         self.scope.admit(self.path, real, changing=True, approved=context.approved)
@@ -134,7 +134,7 @@ class Change:
             version = version_of(file)
             stale = self.scope.guarded and seen.is_stale(real, version)
             plan = self.planner(self.scope, real, file)
-            if stale and plan.blind:
+            if stale and plan.may_lose_unseen_text:
                 raise ToolError(f"{name} has changed since you read it. Read it again, then retry.")
             report = plan.summary
             if self.action == "write" and file and not seen.knows(real) and self.scope.guarded:
@@ -148,7 +148,7 @@ class Change:
             records = _records(real, name, file, plan, context.call_id) if context.run else []
             return _Prepared(plan, version, stale, records, report)
 
-    def _commit(self, real: str, prepared: _Prepared, seen: Seen) -> None:
+    def _commit(self, real: str, prepared: _Prepared, seen: SeenFiles) -> None:
         is_own = prepared.version is None or real in own_files()
         with self._opened(real) as file:
             if version_of(file) != prepared.version:

@@ -29,8 +29,8 @@ class FilePlan:
     summary: str
     diff: Callable[[int], str]
     """Takes a limit in characters. It reads the file, so it must come before the change."""
-    blind: bool = True
-    """Whether it could destroy text that the caller has not seen."""
+    may_lose_unseen_text: bool = True
+    """False for a replacement of one exact match, which is safe even if the file has changed since it was read."""
     line: int = 1
     """Where the first splice starts."""
 
@@ -70,7 +70,13 @@ def plan_write(
 
 
 def plan_edit(
-    scope: Scope, path: str, file: IO[bytes] | None, old: str, new: str, every: bool, codec: str | None = None
+    scope: Scope,
+    path: str,
+    file: IO[bytes] | None,
+    old: str,
+    new: str,
+    replace_all: bool,
+    codec: str | None = None,
 ) -> FilePlan:
     name = scope.show(path)
     if not old:
@@ -92,16 +98,16 @@ def plan_edit(
 
     splices: list[Splice] = []
     lines: list[int] = []
-    matches = find_matches(file, encoding, old, overlapping=not every)
-    for match in islice(matches, (MAX_REPLACEMENTS if every else _COUNTED_MATCHES) + 1):
+    matches = find_matches(file, encoding, old, overlapping=not replace_all)
+    for match in islice(matches, (MAX_REPLACEMENTS if replace_all else _COUNTED_MATCHES) + 1):
         splices.append(Splice(match.start, match.end, replacement(match.text, match.line_end)))
-        if not lines or not every:
+        if not lines or not replace_all:
             lines.append(match.line)
     if not splices:
         nearest = nearest_text(file, encoding, old)
         advice = f"The nearest text is:\n{nearest}" if nearest else "Read the file again."
         raise ToolError(f"old_str was not found in {name}. It must match exactly, without 'LINE|'. {advice}")
-    if len(splices) > 1 and not every:
+    if len(splices) > 1 and not replace_all:
         raise ToolError(_ambiguous(name, lines))
     if len(splices) > MAX_REPLACEMENTS:
         raise ToolError(
@@ -117,7 +123,7 @@ def plan_edit(
         splices,
         f"Replaced {count} in {name}.{encoding.remark}",
         lambda limit: diff_splices(file, encoding, splices, lines[0], limit),
-        blind=len(splices) > 1,
+        may_lose_unseen_text=len(splices) > 1,
         line=lines[0],
     )
 
@@ -131,9 +137,9 @@ def plan_edits(
 ) -> FilePlan:
     """All or none. Each is matched against the file as it is now, so they must not overlap."""
     plans = []
-    for number, (old, new, every) in enumerate(edits, 1):
+    for number, (old, new, replace_all) in enumerate(edits, 1):
         try:
-            plans.append(plan_edit(scope, path, file, old, new, every, codec))
+            plans.append(plan_edit(scope, path, file, old, new, replace_all, codec))
         except ToolError as error:
             if len(edits) == 1:
                 raise
@@ -150,7 +156,7 @@ def plan_edits(
         splices,
         f"Made {len(plans)} edits in {name}.{encoding.remark}",
         lambda limit: diff_splices(file, encoding, splices, min(plan.line for plan in plans), limit),
-        blind=any(plan.blind for plan in plans),
+        may_lose_unseen_text=any(plan.may_lose_unseen_text for plan in plans),
     )
 
 

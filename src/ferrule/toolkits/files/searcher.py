@@ -131,12 +131,12 @@ def _lines_of_interest(text: IO[str], pattern: re.Pattern[str], context: int) ->
                 lines = dict(enumerate(block.split("\n", context)[:context]))
                 lines.update(enumerate(block.rsplit("\n", context)[1:], total - context))
             else:
-                every = block.split("\n")
-                hits = compress(count(), map(pattern.search, every))
+                block_lines = block.split("\n")
+                hits = compress(count(), map(pattern.search, block_lines))
                 near = (
                     range(max(i - context, 0), min(i + context + 1, total)) for i in (0, *hits, total - 1)
                 )
-                lines = {index: every[index] for span in near for index in span}
+                lines = {index: block_lines[index] for span in near for index in span}
             for index, line in sorted(lines.items()):
                 found = pattern.search(line)
                 yield number + index, _excerpt(line, found), found is not None

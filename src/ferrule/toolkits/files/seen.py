@@ -14,11 +14,11 @@ MAX_FILES = 1000
 MAX_HASHED_BYTES = 16 << 20
 
 Version: TypeAlias = str | tuple[int, int, int] | None
-"""None is that of a file that is not there."""
+"""None means that the file does not exist."""
 
 
 def version_of(file: IO[bytes] | None) -> Version:
-    """A hash, as clocks tick too slowly to show every write. For a large file that would slow each page."""
+    """A hash, since file times are too coarse to show every write. A large file is judged by its times instead."""
     if file is None:
         return None
     if size_of(file) <= MAX_HASHED_BYTES:
@@ -27,7 +27,7 @@ def version_of(file: IO[bytes] | None) -> Version:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-class Seen:
+class SeenFiles:
     def __init__(self) -> None:
         self._versions: OrderedDict[str, Version] = OrderedDict()
 
@@ -46,17 +46,17 @@ class Seen:
         return version is not None and self._versions.get(path, version) != version
 
 
-_sessions: OrderedDict[str, Seen] = OrderedDict()
+_sessions: OrderedDict[str, SeenFiles] = OrderedDict()
 _lock = threading.Lock()
 
 
-def seen_by(context: RunContext, outside_runs: Seen) -> Seen:
+def seen_by(context: RunContext, outside_runs: SeenFiles) -> SeenFiles:
     session = context.session
     if session is None:
         return outside_runs
     with _lock:
         known = _sessions.pop(session, None)
-        seen = _sessions[session] = known or Seen()
+        seen = _sessions[session] = known or SeenFiles()
         if len(_sessions) > MAX_SESSIONS:
             _sessions.popitem(last=False)
     # Asked on every call: a paused session is discarded by a later run than the one that began it.

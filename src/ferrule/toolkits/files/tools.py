@@ -13,13 +13,13 @@ from ferrule.errors import ToolError
 from ferrule.messages import Media
 from ferrule.runtime.threads import in_thread
 from ferrule.sandbox.secret_files import Allowed
-from ferrule.toolkits.files.changing import Change
+from ferrule.toolkits.files.changing import FileOperation
 from ferrule.toolkits.files.disk import open_file, size_of
 from ferrule.toolkits.files.paths import AllowedPaths, Scope, explained
 from ferrule.toolkits.files.plans import plan_delete, plan_edits, plan_write
 from ferrule.toolkits.files.reading import MAX_ENTRY_OFFSET, list_page, read_page
 from ferrule.toolkits.files.search import search, split_glob
-from ferrule.toolkits.files.seen import Seen, seen_by, version_of
+from ferrule.toolkits.files.seen import SeenFiles, seen_by, version_of
 from ferrule.toolkits.settings import require_seconds, require_switch
 from ferrule.tools import FunctionTool, RunContext, Toolkit, ToolResult
 from ferrule.tools.base import Arguments, ToolOptions
@@ -41,8 +41,8 @@ class Edit(TypedDict):
     new_str: str
 
 
-def _write(scope: Scope, path: str, content: str, encoding: str | None = None) -> Change:
-    return Change(scope, "write", path, partial(plan_write, content=content, codec=encoding))
+def _write(scope: Scope, path: str, content: str, encoding: str | None = None) -> FileOperation:
+    return FileOperation(scope, "write", path, partial(plan_write, content=content, codec=encoding))
 
 
 def _edit(
@@ -53,20 +53,20 @@ def _edit(
     replace_all: bool | None = None,
     encoding: str | None = None,
     more_edits: list[Edit] | None = None,
-) -> Change:
-    every = not scope.guarded if replace_all is None else replace_all
+) -> FileOperation:
+    replace_all = not scope.guarded if replace_all is None else replace_all
     edits = [
-        (old_str, new_str, every),
+        (old_str, new_str, replace_all),
         *((edit["old_str"], edit["new_str"], False) for edit in more_edits or ()),
     ]
-    return Change(scope, "edit", path, partial(plan_edits, edits=edits, codec=encoding))
+    return FileOperation(scope, "edit", path, partial(plan_edits, edits=edits, codec=encoding))
 
 
-def _delete(scope: Scope, path: str) -> Change:
-    return Change(scope, "delete", path, plan_delete)
+def _delete(scope: Scope, path: str) -> FileOperation:
+    return FileOperation(scope, "delete", path, plan_delete)
 
 
-_CHANGES: dict[str, Callable[..., Change]] = {
+_OPERATIONS: dict[str, Callable[..., FileOperation]] = {
     "write_file": _write,
     "edit_file": _edit,
     "delete_file": _delete,
@@ -76,7 +76,7 @@ _CHANGES: dict[str, Callable[..., Change]] = {
 class _Files:
     """The functions behind the tools. `direct` is the scope of a call that no model made."""
 
-    def __init__(self, scope: Scope, direct: Scope, seen: Seen, search_timeout: float = 0) -> None:
+    def __init__(self, scope: Scope, direct: Scope, seen: SeenFiles, search_timeout: float = 0) -> None:
         self.scope = scope
         self.direct = direct
         self.seen = seen
@@ -84,10 +84,10 @@ class _Files:
 
     def options(self, name: str) -> ToolOptions:
         options: ToolOptions = {"read_only": True}
-        if name in _CHANGES:
+        if name in _OPERATIONS:
             effect: Any = "delete" if name == "delete_file" else "write"
             options = {"effects": [effect], "preview": partial(self._preview, name)}
-        if self.scope.asks and name in ("read_file", *_CHANGES):
+        if self.scope.asks and name in ("read_file", *_OPERATIONS):
             options["caution"] = partial(self._caution, name)
         return options
 
@@ -97,7 +97,7 @@ class _Files:
                 real = self.scope.resolve(path, follow=name != "delete_file")
             except ToolError:
                 return ""  # The call itself will say what is wrong.
-            found = self.scope.sensitivity(path, real, changing=name in _CHANGES)
+            found = self.scope.sensitivity(path, real, changing=name in _OPERATIONS)
             shared = " The model and the journal may get them." * bool(found and found[1] == "allow_secrets")
             return f"Caution: {found[0]}.{shared}" if found else ""
 
@@ -107,7 +107,7 @@ class _Files:
         return self.scope if run.from_model else self.direct
 
     async def _preview(self, name: str, arguments: Arguments) -> str:
-        return await _CHANGES[name](self.scope, **arguments).preview()
+        return await _OPERATIONS[name](self.scope, **arguments).preview()
 
     async def read_file(
         self,
@@ -275,12 +275,12 @@ class FileTools(Toolkit):
         require_seconds(search_timeout=search_timeout)
         require_switch(read_only=read_only, ask_if_sensitive=ask_if_sensitive)
         scope = Scope(allowed_paths, max_file_size, allow_secrets=allow_secrets, asks=ask_if_sensitive)
-        files = _Files(scope, scope, Seen(), search_timeout)
-        names = ("read_file", *_CHANGES, "list_directory", "glob", "grep")
+        files = _Files(scope, scope, SeenFiles(), search_timeout)
+        names = ("read_file", *_OPERATIONS, "list_directory", "glob", "grep")
         tools = [FunctionTool(getattr(files, name), **files.options(name)) for name in names]
         if read_only:
             exclude = options.get("exclude") or ()
-            options["exclude"] = [*([exclude] if isinstance(exclude, str) else exclude), *_CHANGES]
+            options["exclude"] = [*([exclude] if isinstance(exclude, str) else exclude), *_OPERATIONS]
         # A model cannot guess these. It starts in the working directory without being told.
         roots = ", ".join(map(scope.show, scope.roots))
         instructions = "" if roots == "." else f"File tools can reach only: {roots}"
@@ -288,7 +288,7 @@ class FileTools(Toolkit):
 
 
 # The single tools are built separately, and still share what was read outside a run.
-_seen_by_single_tools = Seen()
+_seen_by_single_tools = SeenFiles()
 
 
 class _SingleTool(FunctionTool[..., Any]):

@@ -53,7 +53,9 @@ class HttpTools(Toolkit):
         self._trust_proxy = trust_proxy
         super().__init__("http", **options)
         for item in self:
-            item.caution = ask_before_sending(is_named=self._guard.lists, follows_links=item.read_only)
+            item.caution = ask_before_sending(
+                is_named=self._guard.needs_no_approval, follows_links=item.read_only
+            )
         if "*" not in self._guard.entries:
             for item in self:
                 item.description += f" Allowed domains: {one_line(', '.join(self._guard.entries), 500)}"

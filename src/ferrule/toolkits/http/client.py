@@ -63,7 +63,7 @@ def _is_redirect(status: int, headers: CIMultiDict[str]) -> bool:
 async def _request(url: URL, body: Body | None, guard: Guard, limit: int, trust_proxy: bool) -> Reply:
     guard.check(url)
     proxy = net.proxy_for(url)
-    if proxy and not (trust_proxy or guard.names(url)):
+    if proxy and not (trust_proxy or guard.lists_exactly(url)):
         raise Refused(
             f"{url.origin()} would be reached through a proxy, where its address cannot be checked. "
             "The user can name it in allowed_domains, or pass trust_proxy=True to HttpTools."

@@ -94,11 +94,11 @@ class Guard:
     def headers_for(self, url: URL) -> dict[str, str]:
         return next((fields for owner, fields in self._headers if owner.is_exactly(url)), {})
 
-    def names(self, url: URL) -> bool:
-        """Whether the list names this very host, which vouches for wherever it lives."""
+    def lists_exactly(self, url: URL) -> bool:
+        """Whether an entry names this very host, and so allows it even at a private address."""
         return any(site.is_exactly(url) for site in self._sites)
 
-    def lists(self, address: str) -> bool:
+    def needs_no_approval(self, address: str) -> bool:
         """Whether a call needs no question: its host is listed by name, or it will be refused anyway."""
         try:
             self.check(url := read_url(address))
@@ -114,7 +114,7 @@ class Guard:
             raise Refused(f"{url.origin()} is not an allowed domain. Allowed: {allowed}.")
         host = url.raw_host or ""
         address = as_address(host)
-        if not self.names(url) and (is_local(host) or (address and not is_public(address))):
+        if not self.lists_exactly(url) and (is_local(host) or (address and not is_public(address))):
             raise not_public(url)
 
     def may_connect(self, url: URL, host_address: str) -> bool:
@@ -122,7 +122,9 @@ class Guard:
         if address is None:
             return False
         # Cloud credentials are served at link-local addresses, so there a listed name is not enough.
-        vouched = self.names(url) and (not address.is_link_local or as_address(url.raw_host or "") == address)
+        vouched = self.lists_exactly(url) and (
+            not address.is_link_local or as_address(url.raw_host or "") == address
+        )
         return vouched or is_public(address)
 
 

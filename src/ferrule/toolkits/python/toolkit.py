@@ -14,9 +14,10 @@ from pydantic import Field
 from ferrule.errors import ConfigError
 from ferrule.runtime.threads import in_thread
 from ferrule.sandbox.layout import real
+from ferrule.sandbox.options import StrPath, WorkspaceOptions, describe_sandbox, split_options
 from ferrule.sandbox.pythons import environment_for
 from ferrule.sandbox.result import CommandResult, CommandTool
-from ferrule.sandbox.workspace import StrPath, Workspace, WorkspaceOptions, describe_sandbox, split_options
+from ferrule.sandbox.workspace import Workspace
 from ferrule.toolkits.commands import effects_under, supervised, undo_caution
 from ferrule.toolkits.python.interpreter import Interpreter, worker_source
 from ferrule.toolkits.python.pool import Pool

@@ -12,7 +12,7 @@ from ferrule.run.holdings import expiring_sessions
 from ferrule.runtime.process import Process
 from ferrule.sandbox.workspace import Workspace
 from ferrule.text.safe import one_line
-from ferrule.toolkits.checkpoints.recording import Watch
+from ferrule.toolkits.checkpoints.recording import CommandWatch
 from ferrule.tools.context import RunContext
 
 MAX_RUNNING_PER_SESSION = 32
@@ -26,7 +26,7 @@ class BackgroundJob:
     command: str
     process: Process
     workspace: Workspace
-    watch: Watch
+    watch: CommandWatch
     killed: bool = False
     id: str = field(default_factory=lambda: os.urandom(4).hex())
     """Random, so that an id from before a restart never names another job."""
@@ -37,7 +37,7 @@ _lock = threading.Lock()
 
 
 async def start_job(
-    command: str, start: Callable[[], Process], context: RunContext, workspace: Workspace, watch: Watch
+    command: str, start: Callable[[], Process], context: RunContext, workspace: Workspace, watch: CommandWatch
 ) -> BackgroundJob:
     await watch.begin()
     try:

@@ -10,15 +10,15 @@ from pydantic import Field
 from ferrule.errors import ConfigError, refuse_unknown
 from ferrule.runtime.process import Process
 from ferrule.runtime.threads import in_thread
-from ferrule.sandbox.result import CommandResult, CommandTool, report
-from ferrule.sandbox.workspace import (
+from ferrule.sandbox.options import (
     SandboxOptions,
     StrPath,
-    Workspace,
     WorkspaceOptions,
     describe_sandbox,
     split_options,
 )
+from ferrule.sandbox.result import CommandResult, CommandTool, report
+from ferrule.sandbox.workspace import Workspace
 from ferrule.toolkits.commands import blocked_note, effects_under, supervised, undo_caution, watch_for
 from ferrule.toolkits.settings import require_switch
 from ferrule.toolkits.shell.filtering import check_pattern, matching_lines
@@ -111,13 +111,17 @@ class BashTool(CommandTool):
         _check_command(command)
         workspace, bash = await in_thread(self._prepare, context.from_model)
         argv = [bash, "--norc", "-c", "--", command, "bash"]
-        start = partial(workspace.start, argv, context.session, leave=outside_sandbox, reveal=with_secrets)
+        start = partial(
+            workspace.start, argv, context.session, outside_sandbox=outside_sandbox, with_secrets=with_secrets
+        )
         if run_in_background:
-            watch = watch_for(workspace, context, leave=outside_sandbox, background=True)
+            watch = watch_for(workspace, context, outside_sandbox=outside_sandbox, background=True)
             job = await start_job(command, start, context, workspace, watch)
             note = f"Started in the background with bash_id {job.id}. Read its output with bash_output."
             return CommandResult(content=note, bash_id=job.id)
-        return await supervised(workspace, context, lambda: _finish(start(), timeout), leave=outside_sandbox)
+        return await supervised(
+            workspace, context, lambda: _finish(start(), timeout), outside_sandbox=outside_sandbox
+        )
 
     def _prepare(self, from_model: bool) -> tuple[Workspace, str]:
         if from_model or self._guards_all:

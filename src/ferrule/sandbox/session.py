@@ -27,8 +27,8 @@ if sys.platform != "win32":  # No command runs there.
     import fcntl
 
 
-class Shared:
-    """Its parts are made when a command first needs them, on that command's thread."""
+class SessionSandbox:
+    """Each part is created when a command first needs it, on that command's thread."""
 
     def __init__(self, sites: Sequence[Site]) -> None:
         self.proxy = Proxy(sites)
@@ -112,7 +112,7 @@ def _claim(folder: Path) -> int:
 
 @cache
 def _remove_abandoned() -> None:
-    """Those of processes that were killed, once for each process."""
+    """Remove the folders that killed processes left. Each process does this once."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             status = folder.lstat()
@@ -130,20 +130,20 @@ def _remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-_all: dict[Hashable, Shared] = {}
+_all: dict[Hashable, SessionSandbox] = {}
 """The one used longest ago comes first."""
 _lock = threading.Lock()
 
 
-def shared_by(key: Hashable, sites: Sequence[Site]) -> Shared:
+def session_sandbox(key: Hashable, sites: Sequence[Site]) -> SessionSandbox:
     with _lock:
-        shared = _all[key] = _all.pop(key) if key in _all else Shared(sites)
+        shared = _all[key] = _all.pop(key) if key in _all else SessionSandbox(sites)
         for old in [each for each in _all if not _all[each].users][:-MAX_IDLE]:
             threading.Thread(target=_all.pop(old).close, name="ferrule-clean-up").start()
         return shared
 
 
-def end_shared(key: Hashable) -> None:
+def end_session_sandbox(key: Hashable) -> None:
     with _lock:
         shared = _all.pop(key, None)
     if shared is not None:
@@ -153,7 +153,7 @@ def end_shared(key: Hashable) -> None:
 @atexit.register
 def _end_all() -> None:
     for key in list(_all):
-        end_shared(key)
+        end_session_sandbox(key)
 
 
 def _forget_after_fork() -> None:
@@ -163,7 +163,7 @@ def _forget_after_fork() -> None:
     _all.clear()
 
 
-_inherited: list[Shared] = []
+_inherited: list[SessionSandbox] = []
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,7 +1,7 @@
-"""What a client's call does, apart from the protocol.
+"""The tools or the agent that Ferrule serves, and what a client's call of them does.
 
-A call is a generator that yields questions, is sent the answer to each, and yields its result last.
-So it can wait between two requests, as the newer protocol needs, and an answer fits only the call that asked.
+A call is a generator. It yields each question, is sent the answer, and yields its result last. That lets it wait
+from one request to the next, which the newer protocol needs, and an answer can reach only the call that asked.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import hashlib
-import inspect
 import re
 from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -18,7 +17,7 @@ from ferrule.errors import FerruleError, ToolError, suggest
 from ferrule.journal.records import Pending
 from ferrule.journal.store import new_id
 from ferrule.run.decisions import Deny
-from ferrule.runtime.blocking import on_callers_thread
+from ferrule.runtime.blocking import call_user_function
 from ferrule.tools.approval import Policy, read_policy, under_rule
 from ferrule.tools.base import Arguments, Tool
 from ferrule.tools.context import RunContext
@@ -28,7 +27,7 @@ from ferrule.tools.toolkit import Tools, ToolSet
 if TYPE_CHECKING:
     from ferrule.agent import Agent
 
-Steps: TypeAlias = AsyncGenerator[Pending | ToolResult, Any]
+ServedCall: TypeAlias = AsyncGenerator[Pending | ToolResult, Any]
 """An answer is True or False, or any value for the reason "input". It is None if the client cannot ask."""
 
 _DENIED = "The user denied this call, so it did not run."
@@ -58,18 +57,18 @@ class ServedTools:
         self._tools = {name: under_rule(tool, rule) for name, tool in loaded.items()}
         return list(self._tools.values())
 
-    async def steps(self, name: str, args: Arguments, caller: str) -> Steps:
+    async def call(self, name: str, args: Arguments, caller: str) -> ServedCall:
         tool = _find(name, self._tools)
         arguments = tool.validate(args)
-        if tool.needs_approval(arguments):
-            answer = yield Pending("", name, args, "approval", await _preview(tool, arguments))
+        context = RunContext(_session(self._id, caller), call_id=new_id(), from_model=True)
+        if await tool.must_wait(arguments, context):
+            answer = yield Pending("", name, args, "approval", await _preview(tool, arguments, context))
             if not answer:
                 raise ToolError(_UNASKED if answer is None else _DENIED)
+            context.approved = True
         # As in a run, calls that may change something go one at a time, in the order they came.
         async with contextlib.nullcontext() if tool.read_only else self._writing:
-            result = await tool.run(
-                arguments, RunContext(_session(self._id, caller), call_id=new_id(), from_model=True)
-            )
+            result = await tool.run(arguments, context)
         yield result
 
 
@@ -88,7 +87,7 @@ class ServedAgent:
     async def load(self) -> Sequence[Tool]:
         return [self._tool]
 
-    async def steps(self, name: str, args: Arguments, caller: str) -> Steps:
+    async def call(self, name: str, args: Arguments, caller: str) -> ServedCall:
         arguments = _find(name, {self.name: self._tool}).validate(args)
         conversation = arguments.get("conversation")
         session = _session(self._id, caller, conversation) if conversation else None
@@ -114,21 +113,20 @@ def _find(name: str, tools: dict[str, Tool]) -> Tool:
     return tools[name]
 
 
-async def _preview(tool: Tool, arguments: Arguments) -> str:
-    if tool.preview is None:
-        return ""
+async def _preview(tool: Tool, arguments: Arguments, context: RunContext) -> str:
     try:
-        shown = await on_callers_thread(tool.preview, arguments)
-        return to_result(await shown if inspect.isawaitable(shown) else shown).content
+        caution = await tool.caution(arguments, context) if tool.caution else ""
+        preview = str(await call_user_function(tool.preview, arguments)) if tool.preview else ""
+        return to_result(f"{caution}\n{preview}".strip()).content
     except Exception as error:
         return f"(No preview: {to_failure(error).error})"
 
 
-async def next_step(steps: Steps, answer: Any) -> Pending | ToolResult:
+async def advance_call(call: ServedCall, answer: Any) -> Pending | ToolResult:
     try:
-        step = await steps.asend(answer)
+        outcome = await call.asend(answer)
     except FerruleError as error:
         return to_failure(error)
-    if isinstance(step, ToolResult):
-        await steps.aclose()
-    return step
+    if isinstance(outcome, ToolResult):
+        await call.aclose()
+    return outcome

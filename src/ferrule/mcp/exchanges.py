@@ -1,4 +1,4 @@
-"""A request to a server, and how far it has come."""
+"""A request to a server, and the three ways in which sending it can end."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from ferrule.mcp.forms import Form
 @dataclass(frozen=True)
 class Request:
     method: Literal["call_tool", "read_resource", "get_prompt"]
-    """Of the SDK's client."""
+    """The name of the SDK client's method."""
     arguments: tuple[Any, ...]
 
 
@@ -35,4 +35,4 @@ class Asked:
 
 @dataclass
 class Lost:
-    """The call that was held open has gone, with its process, its connection or the server's patience."""
+    """The call that was held open has ended: its process or its connection is gone, or the server stopped waiting."""
