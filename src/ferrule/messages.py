@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Literal, NotRequired, TypeAlias, TypedDict
+from typing import Any, ClassVar, Literal, NotRequired, TypeAlias, TypedDict, TypeGuard
 
 import msgspec
 from msgspec import Struct
@@ -185,7 +185,7 @@ class Instructions(HumanMessage, frozen=True):
     """
 
 
-def is_from_user(message: AnyMessage) -> bool:
+def is_from_user(message: AnyMessage) -> TypeGuard[HumanMessage]:
     return isinstance(message, HumanMessage) and not isinstance(message, Instructions)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-_ON_OWN_HARDWARE = frozenset({"local", "ollama", "lmstudio", "llamacpp", "vllm"})
+ON_OWN_HARDWARE = frozenset({"local", "ollama", "lmstudio", "llamacpp", "vllm"})
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -55,7 +55,7 @@ class Usage(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     def _listed_price(self) -> float | None:
         """From the list that ships with genai-prices. Nothing is fetched."""
         provider, _, model_id = self.model.partition(":")
-        if provider in _ON_OWN_HARDWARE:
+        if provider in ON_OWN_HARDWARE:
             return 0.0
         import genai_prices
 

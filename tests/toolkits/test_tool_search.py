@@ -98,3 +98,13 @@ def test_mistakes_are_refused():
         ToolSearch(catalogue(), approval="billing.refnd")
     with pytest.raises(ConfigError, match="beside"):
         ToolSearch(Agent(ScriptedModel([]), name="other").as_handoff())
+
+
+def test_found_tools_give_way_in_blocks_and_stay_away_in_another_process(tmp_path):
+    model = ScriptedModel([step for n in range(12) for step in (search(f"filler_{n}"), "Done.")])
+    for _ in range(12):
+        tools = ToolSearch(catalogue(), limit=1, max_loaded=6)
+        Agent(model, tools=tools, store=tmp_path / "sessions.db").run("Go.", "s")
+    assert [len(names) - 1 for names in offers(model)[1::2]] == [1, 2, 3, 4, 5, 6, 4, 5, 6, 4, 5, 6]
+    assert offers(model)[2::2] == offers(model)[1:-1:2]
+    assert offers(model)[-1][1:] == [f"filler_{n}" for n in range(6, 12)]

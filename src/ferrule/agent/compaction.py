@@ -23,7 +23,7 @@ from ferrule.hooks import Hook
 from ferrule.journal.records import Compacted
 from ferrule.journal.state import State
 from ferrule.journal.view import cleared, text_tokens, tokens
-from ferrule.messages import AIMessage, AnyMessage, ToolMessage
+from ferrule.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from ferrule.protocols import Request
 
 FULL = 0.8
@@ -31,9 +31,12 @@ FULL = 0.8
 SHORTENED = 0.5
 """The share that it is shortened to. Each change costs the provider's prompt cache, so they should be rare."""
 
+_CLEARED = 0.6
+"""Old tool output can be read again, so it is cleared down to this share of the target, to make changes rarer still."""
 _WITH_SKILLS = 0.7
 """The share that it may keep where loaded skills need more."""
 _SUMMARY_REQUEST = 0.7
+_SUMMARY_IN_PLACE = 0.9
 _SHORTEST_CLIP = 200
 _SMALLEST_WORTH_COMPACTING = 500
 
@@ -78,8 +81,13 @@ async def compact(run: AgentRun) -> None:
     await shorten(run, max(min(size, room(run) or size) / 4, _SMALLEST_WORTH_COMPACTING), on_request=True)
 
 
-async def shorten(run: AgentRun, target: float, *, on_request: bool = False) -> bool:
-    """Bring the history down to about `target` tokens, and its skills. False if nothing more can go."""
+async def shorten(
+    run: AgentRun, target: float, *, on_request: bool = False, still_fits: bool = False
+) -> bool:
+    """Bring the history down to about `target` tokens, and its skills. False if nothing more can go.
+
+    `still_fits` says that the provider has not refused the history as it is.
+    """
     state, fits = run.state, room(run)
     messages = state.messages
     old = state.within(state.cut or Compacted(0, 0))
@@ -90,7 +98,7 @@ async def shorten(run: AgentRun, target: float, *, on_request: bool = False) -> 
 
     size = _size(state, cut)
     index = max(cut.start, cut.cleared)
-    while size > goal and index < newest:
+    while size > goal * (1 if on_request else _CLEARED) and index < newest:
         size -= tokens(messages[index]) - tokens(cleared(messages[index]))
         index += 1
     cut = replace(cut, cleared=index)
@@ -100,7 +108,15 @@ async def shorten(run: AgentRun, target: float, *, on_request: bool = False) -> 
         # With no window known, it is tried whole. A refusal then halves it.
         allowance = fits * _SUMMARY_REQUEST if fits else max(state.view_tokens, 4 * target) * 1.2
         summariser = Summariser(partial(_ask, run), allowance, target / 4)
-        summary = await summariser.summarise(cut.summary, messages[cut.start : start])
+        leaving = [_as_checked(run, message) for message in messages[cut.start : start]]
+        summary = None
+        if (
+            still_fits
+            and fits
+            and _can_summarise_in_place(run, fits, messages[old.start : min(old.cleared, start)])
+        ):
+            summary = await summariser.summarise_in_place(partial(_ask_in_place, run))
+        summary = summary or await summariser.summarise(cut.summary, leaving)
         if summariser.failure and on_request:
             raise ModelError(
                 f"The history is as it was, because no summary could be made: {summariser.failure}"
@@ -127,6 +143,35 @@ async def shorten(run: AgentRun, target: float, *, on_request: bool = False) -> 
 
 def _ask(run: AgentRun, request: Request) -> Awaitable[AIMessage]:
     return run.generate(request, lambda request: run.config.model.generate(request, ignore))
+
+
+def _as_checked(run: AgentRun, message: AnyMessage) -> AnyMessage:
+    """The guardrails of an agent that took over may have changed what its model is sent of a prompt."""
+    return run.unstored.get(id(message), message) if isinstance(message, HumanMessage) else message
+
+
+def _can_summarise_in_place(run: AgentRun, fits: float, earlier_cleared: Sequence[AnyMessage]) -> bool:
+    """Whether the provider has cached the history, and it shows all that a transcript would."""
+    state = run.state
+    reply = next((message for message in reversed(state.view) if isinstance(message, AIMessage)), None)
+    return (
+        bool(reply and reply.usage.cached_tokens)
+        and state.view_tokens < fits * _SUMMARY_IN_PLACE
+        and not (run.output or run.unstored or (state.cut and state.cut.clip))
+        and all(cleared(message) is message for message in earlier_cleared)
+    )
+
+
+async def _ask_in_place(run: AgentRun, question: AnyMessage) -> AIMessage:
+    """The next request, with one message more. Even ruling out its tools would void the cache."""
+    messages = [*([run.system] if run.system else []), *run.state.view, question]
+
+    async def send(request: Request) -> AIMessage:
+        if len(request.messages) < len(messages):  # A hook has trimmed it, and the summary would have gaps.
+            return AIMessage()
+        return await run.config.model.generate(request, ignore)
+
+    return await run.generate(Request(messages, run.offered_tools().tools, memo=run.memo), send)
 
 
 def _size(state: State, cut: Compacted) -> int:

@@ -20,7 +20,7 @@ from ferrule.errors import ConfigError, OutputError, Retry
 from ferrule.events import TextDelta
 from ferrule.hooks import Hook
 from ferrule.journal.records import HandoffRefused, ModelReplied, ModelUsed, Steered
-from ferrule.messages import AIMessage, HumanMessage
+from ferrule.messages import AIMessage, HumanMessage, is_from_user
 from ferrule.text.safe import storable
 
 
@@ -135,7 +135,7 @@ async def _hand_over(run: AgentRun) -> None:
         nonlocal is_accepted
         guardrails = [hook for hook in new_hooks if isinstance(hook, Guardrail)]
         for message in run.state.view if guardrails else ():
-            if isinstance(message, HumanMessage) and id(message) not in run.unstored:
+            if is_from_user(message) and id(message) not in run.unstored:
                 run.unstored[id(message)] = await check_message(run, message, guardrails)
         is_accepted = True
         await _loop(run)

@@ -11,8 +11,10 @@ from msgspec.structs import replace
 
 from ferrule.agent import compaction
 from ferrule.agent.guardrails import WITHHELD, check_answer
+from ferrule.agent.instructions import repeat_if_cut, restore_if_dropped
 from ferrule.agent.output import GrowingOutput, as_json
 from ferrule.agent.run import AgentRun
+from ferrule.agent.teams import left_off
 from ferrule.errors import ConfigError, ContextOverflow, ModelError, OutputError, Retry
 from ferrule.events import Event, PartialOutput, TextDelta
 from ferrule.journal.records import Configured, ModelReplied, ModelUsed, ReplyRejected
@@ -38,7 +40,7 @@ async def ask_model(run: AgentRun) -> None:
     room = compaction.room(run)
     if room and compaction.sent_tokens(run) > room * compaction.FULL:
         await run.journal.append()
-        await compaction.shorten(run, room * compaction.SHORTENED)
+        await compaction.shorten(run, room * compaction.SHORTENED, still_fits=True)
     began = time.monotonic()
     for tries_left in range(MAX_OVERFLOWS, -1, -1):
         try:
@@ -69,6 +71,8 @@ async def ask_model(run: AgentRun) -> None:
 
 async def _generate(run: AgentRun) -> AIMessage:
     state, output, settings = run.state, run.output, run.settings
+    if late := state.instructed if state.instructed and state.instructed.late else None:
+        repeat_if_cut(run, late)
     view = [run.unstored.get(id(message), message) for message in state.view] if run.unstored else state.view
     tools = run.offered_tools().tools
     # With tools ruled out, the provider can be made to follow the schema.
@@ -82,6 +86,8 @@ async def _generate(run: AgentRun) -> AIMessage:
         run.memo,
         settings.get("sampling"),
     )
+    if state.agent is not None:
+        request.cache_before = left_off(run)
     growing = GrowingOutput() if output and request.stream else None
     streamed = False
     pieces: list[str] = []
@@ -102,6 +108,7 @@ async def _generate(run: AgentRun) -> AIMessage:
         return run.emit(event)
 
     async def send(request: Request) -> AIMessage:
+        request = restore_if_dropped(run, late, request) if late else request
         _note_what_is_sent(run, request)
         await run.journal.append()
         reply = await run.config.model.generate(request, emit)

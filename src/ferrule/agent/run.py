@@ -21,6 +21,7 @@ from ferrule.agent.guardrails import (
     refuse_blocked_run,
     without_drafts,
 )
+from ferrule.agent.instructions import instruct
 from ferrule.agent.output import OutputSchema
 from ferrule.agent.paging import result_reader
 from ferrule.agent.result import RunResult
@@ -45,8 +46,7 @@ from ferrule.messages import AIMessage, AnyMessage, SystemMessage, to_messages
 from ferrule.protocols import Request, ToolSpec
 from ferrule.run.run import Run
 from ferrule.run.spec import RunSpec
-from ferrule.runtime.blocking import call_user_function
-from ferrule.text.safe import one_line, storable
+from ferrule.text.safe import one_line
 from ferrule.tools.approval import NamedRule, Rule
 from ferrule.tools.base import Tool
 from ferrule.tools.context import RunContext
@@ -252,13 +252,8 @@ class AgentRun(Run[RunResult[Any]]):
         parts = [config.system, *self.state.system, output.instruction if output else ""]
         if self.tools.toolkits is not config.tools.toolkits:
             parts += [kit.instructions for kit in self.tools.toolkits if kit not in config.tools.toolkits]
-        for function in config.instruction_functions:
-            text = await call_user_function(function, self.context())
-            if not isinstance(text, str | None):
-                raise ConfigError(
-                    f"An instruction function returned a {type(text).__name__}. Return text or None."
-                )
-            parts.append(storable((text or "").strip()))
+        if config.instruction_functions or self.state.instructed:
+            parts += await instruct(self)
         system = "\n\n".join(filter(None, parts))
         if system != (self.system.content if self.system else ""):
             self.system = SystemMessage(system) if system else None

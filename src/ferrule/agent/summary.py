@@ -6,7 +6,7 @@ import msgspec
 
 from ferrule.errors import ContextOverflow, ModelError
 from ferrule.journal.view import text_tokens
-from ferrule.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Instructions, SystemMessage, ToolMessage
 from ferrule.protocols import Request
 from ferrule.text.safe import clip
 from ferrule.usage import Usage
@@ -17,6 +17,10 @@ _SUMMARISE = (
     "Summarise this conversation for an assistant that must continue it without seeing it. Keep every requirement, "
     "goal and preference of the user's, and the facts, names, paths and decisions, what was already done and what is "
     "left. Keep all of this from any summary so far, too. Be brief: about {words} words, unless that needs more."
+)
+_ONLY_THE_SUMMARY = (
+    "Include the newest message, but do not answer it. Leave out your own instructions. "
+    "Call no tool, and reply with the summary only."
 )
 _SHORTEST_CLIP = 200
 _SMALLEST_SHARE = 100
@@ -59,14 +63,27 @@ class Summariser:
                 return summary
         return self._excerpt(summary, unread, f"It takes over {MAX_REQUESTS} requests. Use a larger window.")
 
+    async def summarise_in_place(self, ask: Callable[[AnyMessage], Awaitable[AIMessage]]) -> str | None:
+        """Ask at the end of the conversation itself, which the provider has cached. None if that gives no summary."""
+        try:
+            return self._read(await ask(Instructions(f"{self._task} {_ONLY_THE_SUMMARY}")))
+        except ModelError:
+            return None
+
+    @property
+    def _task(self) -> str:
+        return _SUMMARISE.format(words=int(min(self._length * 0.6, 3000)))
+
     async def _summary_of(self, text: str) -> str:
-        instructions = SystemMessage(_SUMMARISE.format(words=int(min(self._length * 0.6, 3000))))
         # "none" also rules out the provider's own tools.
-        reply = await self._ask(Request([instructions, HumanMessage(text)], tool_choice="none"))
+        request = Request([SystemMessage(self._task), HumanMessage(text)], tool_choice="none")
+        return self._read(await self._ask(request))
+
+    def _read(self, reply: AIMessage) -> str:
         self._usages.append(reply.usage)
         if reply.finish == "length":
             raise ModelError("It was cut off at the output limit. Raise max_tokens.")
-        if reply.finish == "refusal" or not reply.content.strip():
+        if reply.finish == "refusal" or reply.tool_calls or not reply.content.strip():
             raise ModelError("The model wrote none. Try again, or use another model.")
         return reply.content.strip()
 

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from ferrule.agent.calls import HandoffResult
 from ferrule.agent.config import Config
+from ferrule.agent.history import kept_by
+from ferrule.agent.run import AgentRun
 from ferrule.errors import Blocked, ConfigError, OutputError, ToolError
-from ferrule.messages import HumanMessage
+from ferrule.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from ferrule.run.attempt import open_attempt
 from ferrule.run.runnable import Runnable
 from ferrule.run.spec import RunSpec
@@ -21,6 +23,7 @@ from ferrule.tools.context import RunContext
 from ferrule.tools.result import ToolResult
 from ferrule.tools.toolkit import ToolSet
 
+_HANDED = " now has the conversation."
 TASK = {
     "task": {"type": "string", "description": "The whole task, with all it needs to know.", "required": True}
 }
@@ -91,9 +94,27 @@ class Handoff(Tool):
         super().__init__(name, description, {}, self._hand_over, read_only=True)
 
     async def _hand_over(self, args: dict[str, Any]) -> HandoffResult:
-        return HandoffResult(
-            content=f"{self.target.name} now has the conversation.", handoff=self.target.name
-        )
+        return HandoffResult(content=self.target.name + _HANDED, handoff=self.target.name)
+
+
+def left_off(run: AgentRun) -> list[AnyMessage]:
+    """If the conversation has just come back to an agent: the reply with which it gave it away.
+
+    The provider still holds that agent's prompt up to there, but Claude looks only near a mark for it.
+    """
+    view = run.state.view
+    has_arrived, giving = False, None
+    for at in range(len(view) - 1, kept_by(run.hooks, run.state) - 1, -1):
+        message = view[at]
+        if isinstance(message, AIMessage):
+            if not has_arrived:
+                return []
+            giving = giving or message
+        elif isinstance(message, ToolMessage) and message.content.endswith(_HANDED):
+            if giving and message.content == run.config.name + _HANDED:
+                return [giving]
+            has_arrived, giving = True, None
+    return [giving] if giving and run.config is run.root else []
 
 
 def team_of(tools: ToolSet) -> list[Delegation | Handoff]:

@@ -3,12 +3,14 @@
 from typing import Any, ClassVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from ferrule.codecs.base import CHOICES, NOTHING, Codec, system_of
+from ferrule.codecs.caching import CACHE_CONTROL, claude_marks, marked, with_field
 from ferrule.codecs.calls import read_call
 from ferrule.codecs.claude import BINDING_BETA, ClaudeCodec, restore_keys, wire_arguments
 from ferrule.codecs.failures import Failure, read_failure
+from ferrule.codecs.found import FoundResult
 from ferrule.codecs.reader import Pause, Reader, layout_of
 from ferrule.codecs.schemas import anthropic_schema, tool_schema, with_plain_keys
 from ferrule.codecs.wire import ANY_JSON, Json, base64, decode, present, wire_id, wire_name
@@ -25,7 +27,6 @@ from ferrule.messages import (
 from ferrule.protocols import Request, ToolSpec
 
 _CALL_IDS = "[A-Za-z0-9_-]{1,64}"
-_CACHED = {"type": "ephemeral"}
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -164,7 +165,7 @@ class AnthropicCodec(ClaudeCodec):
         return {name: name for name in ("temperature", "top_p", "max_tokens")} | {"stop": "stop_sequences"}
 
     def body(self, request: Request) -> Json:
-        cache = _CACHED if self.target.cache and "cache" not in self.refused else None
+        cache = CACHE_CONTROL if self.marks_cache else None
         system = system_of(request)
         body = present(
             model=self.target.model,
@@ -173,7 +174,7 @@ class AnthropicCodec(ClaudeCodec):
             system=[present(type="text", text=system, cache_control=cache)] if system.strip() else None,
             cache_control=cache,
             messages=self._turns(request),
-            tools=[*self.tools(request), *self.provider_tools(request)] or None,
+            tools=[*self.tools(request), *self.provider_tools(request), *self._deferred(request)] or None,
             temperature=self.temperature(request),
             stream=request.stream or None,
             **self.thinking(request),
@@ -188,9 +189,27 @@ class AnthropicCodec(ClaudeCodec):
             body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": strict}
         return body
 
+    @property
+    def introduces_tools(self) -> bool:
+        return self.profile.defers_tools and "deferred_tools" not in self.refused
+
+    def _deferred(self, request: Request) -> list[Raw]:
+        """These are no part of the cached prompt until a result refers to them."""
+        results = (
+            (one for one in request.messages if isinstance(one, FoundResult)) if request.found_tools else ()
+        )
+        return [
+            with_field(self._encoded_tool(tool), "defer_loading", True)
+            for one in results
+            for tool in one.tools
+        ]
+
     def _turns(self, request: Request) -> list[Json]:
         turns: list[Json] = []
-        for message, blocks in self.messages(request):
+        encoded = self.messages(request)
+        if self.marks_cache and (marks := claude_marks(request, encoded)):
+            encoded = marked(encoded, marks, _with_mark)
+        for message, blocks in encoded:
             role = "assistant" if message.role == "assistant" else "user"
             if turns and turns[-1]["role"] == role:
                 turns[-1]["content"] += blocks
@@ -208,6 +227,16 @@ class AnthropicCodec(ClaudeCodec):
                 return _content(message.content, message.media)
             case ToolMessage():
                 result = {"type": "tool_result", "tool_use_id": wire_id(message.tool_call_id, _CALL_IDS)}
+                if isinstance(
+                    message, FoundResult
+                ):  # No text may stand beside these, so it follows the results.
+                    names = (wire_name(tool.name) for tool in message.tools)
+                    return [
+                        {
+                            **result,
+                            "content": [{"type": "tool_reference", "tool_name": name} for name in names],
+                        }
+                    ]
                 content = _content(message.content, message.media)
                 plain = content if message.media else content[0]["text"]
                 return [{**result, "content": plain, "is_error": message.is_error}]
@@ -245,6 +274,10 @@ class VertexAnthropicCodec(AnthropicCodec):
         body = super().body(request)
         del body["model"]
         return {"anthropic_version": "vertex-2023-10-16", **body}
+
+
+def _with_mark(blocks: list[Raw]) -> list[Raw]:
+    return [*blocks[:-1], with_field(blocks[-1], "cache_control", CACHE_CONTROL)]
 
 
 def _content(text: str, media: tuple[Media, ...]) -> list[Json]:

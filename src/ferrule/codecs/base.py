@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Raw
 
 from ferrule.codecs import media
+from ferrule.codecs.found import with_found_tools
 from ferrule.codecs.profiles import EFFORTS, Profile, nearest_effort, profile_of
 from ferrule.codecs.quirks import Quirks
 from ferrule.codecs.reader import Reader as Reader
@@ -20,8 +21,17 @@ from ferrule.codecs.refusals import Refused, files_of, reply_fingerprint
 from ferrule.codecs.sampling import with_sampling
 from ferrule.codecs.wire import Json, encode, fingerprint, merge, wire_name
 from ferrule.errors import ConfigError, suggest
-from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Media, SystemMessage, ToolMessage
+from ferrule.messages import (
+    AIMessage,
+    AnyMessage,
+    HumanMessage,
+    Instructions,
+    Media,
+    SystemMessage,
+    ToolMessage,
+)
 from ferrule.protocols import Request, ToolSpec
+from ferrule.usage import ON_OWN_HARDWARE
 
 NOTHING = "(empty)"
 """Stands in for text where a provider refuses to have none."""
@@ -108,6 +118,13 @@ class Codec(ABC):
         if (wanted := self.target.reasoning_effort) != self.effort and (self.effort or wanted != "none"):
             instead = f"{self.effort!r} is used" if self.effort else "it is left out"
             self.notice(request, f"does not take reasoning_effort={wanted!r}, so {instead}.")
+        # A server of one's own bills nothing, and its small models do best with a plain list of tools.
+        if (
+            request.found_tools is not None
+            and self.target.cache
+            and self.target.provider not in ON_OWN_HARDWARE
+        ):
+            request = with_found_tools(self, request)
         body = self.body(self._asking_for_call(request)) | (fields or {})
         if self.target.extra_body:
             body = merge(body, self.target.extra_body)
@@ -141,6 +158,15 @@ class Codec(ABC):
             return wanted  # It may be newer than this list.
         taken = EFFORTS if self.profile.efforts is None else self.profile.efforts
         return nearest_effort(wanted, tuple(name for name in taken if ("effort", name) not in self.refused))
+
+    @property
+    def introduces_tools(self) -> bool:
+        """Whether `message` has a form for a `FoundResult` and its `Introduction`."""
+        return False
+
+    @property
+    def marks_cache(self) -> bool:
+        return self.target.cache and "cache" not in self.refused
 
     @property
     def thinks(self) -> bool:
@@ -239,7 +265,8 @@ class Codec(ABC):
         if choice not in CHOICES and choice not in (names := [tool.name for tool in request.tools]):
             raise ConfigError(f"tool_choice {choice!r} names no tool. {suggest(choice, [*CHOICES, *names])}")
         # A setting that forced a call after every result would never let a run end.
-        answered = bool(request.messages) and isinstance(request.messages[-1], ToolMessage)
+        said = (message for message in reversed(request.messages) if not isinstance(message, Instructions))
+        answered = isinstance(next(said, None), ToolMessage)
         return None if answered and not request.tool_choice and choice != "none" else choice
 
     def tool_choice(self, request: Request) -> str | None:

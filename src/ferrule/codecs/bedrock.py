@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from msgspec import Raw
 
 from ferrule.codecs.base import NOTHING, Codec, system_of
+from ferrule.codecs.caching import claude_marks
 from ferrule.codecs.calls import read_call
 from ferrule.codecs.claude import BINDING_BETA, ClaudeCodec, restore_keys, wire_arguments
 from ferrule.codecs.failures import Failure, ended_early, read_failure
@@ -183,9 +184,7 @@ class BedrockCodec(ClaudeCodec):
 
     def body(self, request: Request) -> Json:
         is_claude = self.profile.family == "claude"
-        caches = (
-            self.target.cache and "cache" not in self.refused and (is_claude or "nova" in self.target.model)
-        )
+        caches = self.marks_cache and (is_claude or "nova" in self.target.model)
         system = system_of(request)
         limit = self.output_limit if is_claude else self.max_tokens
         body = present(
@@ -233,11 +232,15 @@ class BedrockCodec(ClaudeCodec):
         turns: list[Json] = []
         # Only Claude and Nova take files inside a result, so they follow the turn's last one.
         files: list[Raw] = []
-        for message, blocks in self.messages(request):
+        encoded = self.messages(request)
+        marks = claude_marks(request, encoded) if caches and self.profile.family == "claude" else ()
+        for at, (message, blocks) in enumerate(encoded):
             role = "assistant" if message.role == "assistant" else "user"
             if files and message.role != "tool":
                 turns[-1]["content"] += files
                 files = []
+            if at - 1 in marks:
+                turns[-1]["content"].append(_CACHE_POINT)
             if message.role == "tool":
                 blocks, files = blocks[:1], files + blocks[1:]
             if turns and turns[-1]["role"] == role:

@@ -2,7 +2,15 @@
 
 from msgspec import Raw
 
-from ferrule.codecs.base import CHOICES, NOTHING, Codec
+from ferrule.codecs.base import CHOICES, NOTHING, Codec, Encoded
+from ferrule.codecs.caching import (
+    BREAKPOINT,
+    CACHE_CONTROL,
+    is_worth_caching,
+    marked,
+    marks_before,
+    with_marked_content,
+)
 from ferrule.codecs.chat_reader import ChatReader
 from ferrule.codecs.schemas import openai_format, tool_schema
 from ferrule.codecs.wire import FOREIGN_SIGNATURE, Json, encode, media_url, present, wire_id, wire_name
@@ -39,9 +47,27 @@ class ChatCodec(Codec):
                 body["response_format"] = {"type": "json_schema", "json_schema": openai_format(schema)}
             elif quirks.output_format == "json_object":
                 body["response_format"] = {"type": "json_object"}
-        if quirks.cache_marks and target.cache and "claude" in target.model and "cache" not in self.refused:
-            body["cache_control"] = {"type": "ephemeral"}
+        if quirks.cache_marks and self._is_claude and self.marks_cache:
+            body["cache_control"] = CACHE_CONTROL
         return body
+
+    @property
+    def _is_claude(self) -> bool:
+        return "claude" in self.target.model
+
+    def _marked_messages(self, request: Request) -> list[Encoded]:
+        encoded, quirks = self.messages(request), self.target.quirks
+        if quirks.cache_marks and self._is_claude and self.marks_cache:
+            mark = {"cache_control": CACHE_CONTROL}
+        elif quirks.cache_breakpoints and self.profile.takes_breakpoints and self.marks_cache:
+            mark = BREAKPOINT
+        else:
+            return encoded
+        marks = marks_before(request, ("user", "tool"))
+        first = request.messages[0] if request.messages else None
+        if isinstance(first, SystemMessage) and is_worth_caching(first.content, self.tools(request)):
+            marks = [0, *marks]
+        return marked(encoded, marks, lambda items: with_marked_content(items, "text", mark))
 
     @property
     def _limit_field(self) -> str:
@@ -64,7 +90,7 @@ class ChatCodec(Codec):
         files: list[Raw] = []
         alternates = self.target.quirks.alternates
         last = ""
-        for message, items in self.messages(request):
+        for message, items in self._marked_messages(request):
             if message.role == "tool":
                 files += items[1:]
             elif files or (alternates and message.role == "user" and last in ("user", "tool")):

@@ -4,7 +4,7 @@ from ferrule.codecs.base import Codec
 from ferrule.codecs.schemas import tool_schema, with_plain_keys
 from ferrule.codecs.wire import Json, present, rename_keys, wire_name
 from ferrule.errors import ConfigError
-from ferrule.messages import AIMessage, HumanMessage, ToolCall
+from ferrule.messages import AIMessage, ToolCall, is_from_user
 from ferrule.protocols import Request
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -71,7 +71,7 @@ class ClaudeCodec(Codec):
         """Thinking cannot begin in the middle of a turn, such as one that another model began."""
         first = None
         for message in reversed(request.messages):
-            if isinstance(message, HumanMessage):
+            if is_from_user(message):
                 break
             if isinstance(message, AIMessage):
                 first = message

@@ -38,6 +38,10 @@ class Profile(NamedTuple):
     """Gemini 3 and later want a thought signature on calls, and take tools and an output schema together."""
     chat_only: bool = False
     """OpenAI does not offer it through Responses."""
+    defers_tools: bool = False
+    """A tool can be introduced in the middle of a conversation, in the maker's own protocol."""
+    takes_breakpoints: bool = False
+    """GPT-5.6 and later cache a prompt only at its end, and at each `prompt_cache_breakpoint`."""
     max_optional_fields: int | None = None
     max_union_fields: int | None = None
     """The two limits on an output schema that it can be held to."""
@@ -52,8 +56,16 @@ def _between(lowest: str, highest: str, *, none: bool = False) -> tuple[str, ...
 
 
 _GPT = Profile(
-    "gpt", 128_000, True, _between("low", "max"), thinks_unasked=True, temperature="without_thinking"
+    "gpt",
+    128_000,
+    True,
+    _between("low", "max"),
+    thinks_unasked=True,
+    temperature="without_thinking",
+    defers_tools=True,
+    takes_breakpoints=True,
 )
+_GPT_5 = _GPT._replace(takes_breakpoints=False)
 _GPT_4 = Profile("gpt", efforts=())
 _CLAUDE = Profile(
     "claude",
@@ -63,6 +75,7 @@ _CLAUDE = Profile(
     binds_thinking=True,
     temperature="never",
     forces_calls=False,
+    defers_tools=True,
     max_optional_fields=24,
     max_union_fields=16,
     max_image_pixels=8000,
@@ -79,6 +92,7 @@ _CLAUDE_4_6 = _CLAUDE_4_7._replace(
     efforts=("none", "low", "medium", "high", "max"), temperature="without_thinking"
 )
 _CLAUDE_4_5 = _CLAUDE_4_6._replace(max_output=64_000, efforts=EFFORTS, effort_as_budget=True)
+_CLAUDE_4 = _CLAUDE_4_5._replace(max_output=32_000, defers_tools=False)
 _GEMINI = Profile(
     "gemini",
     efforts=_between("low", "xhigh"),
@@ -94,23 +108,23 @@ _ROWS: tuple[tuple[str, Profile], ...] = (
     (r"gpt-oss", Profile(efforts=_between("low", "high"), thinks_unasked=True)),
     (r"gpt-.*(search|audio)", _GPT_4._replace(chat_only=True)),
     (r"gpt-[34]|chatgpt-4o|gpt-5-chat", _GPT_4),
-    (r"o[134]$", _GPT._replace(max_output=100_000, output_reserved=False, efforts=_between("low", "high"))),
-    (r"gpt-5-\d-chat", _GPT._replace(max_output=16_384, output_reserved=False, efforts=("medium",))),
-    (r"gpt-5-pro", _GPT._replace(efforts=("high",))),
-    (r"gpt-5-\d-pro", _GPT._replace(efforts=_between("medium", "xhigh"))),
-    (r"gpt-5-1$", _GPT._replace(efforts=_between("low", "high", none=True), thinks_unasked=False)),
-    (r"gpt-5-[234]$", _GPT._replace(efforts=_between("low", "xhigh", none=True), thinks_unasked=False)),
-    (r"gpt-5-5$", _GPT._replace(efforts=_between("low", "xhigh", none=True))),
+    (r"o[134]$", _GPT_5._replace(max_output=100_000, output_reserved=False, efforts=_between("low", "high"))),
+    (r"gpt-5-\d-chat", _GPT_5._replace(max_output=16_384, output_reserved=False, efforts=("medium",))),
+    (r"gpt-5-pro", _GPT_5._replace(efforts=("high",))),
+    (r"gpt-5-\d-pro", _GPT_5._replace(efforts=_between("medium", "xhigh"))),
+    (r"gpt-5-1$", _GPT_5._replace(efforts=_between("low", "high", none=True), thinks_unasked=False)),
+    (r"gpt-5-[234]$", _GPT_5._replace(efforts=_between("low", "xhigh", none=True), thinks_unasked=False)),
+    (r"gpt-5-5$", _GPT_5._replace(efforts=_between("low", "xhigh", none=True))),
     (r"gpt-(5-6|6-sol|6-luna|6-1-terra)$", _GPT._replace(efforts=_between("low", "max", none=True))),
-    (r"gpt-5(?!-\d$)$", _GPT._replace(efforts=_between("minimal", "high"))),
+    (r"gpt-5(?!-\d$)$", _GPT_5._replace(efforts=_between("minimal", "high"))),
     (r"gpt-\d", _GPT),
-    (r"claude-3-5", _CLAUDE_4_5._replace(max_output=8192, efforts=())),
-    (r"claude-(3-[a-z]|v?2|instant)", _CLAUDE_4_5._replace(max_output=4096, efforts=())),
+    (r"claude-3-5", _CLAUDE_4._replace(max_output=8192, efforts=())),
+    (r"claude-(3-[a-z]|v?2|instant)", _CLAUDE_4._replace(max_output=4096, efforts=())),
     (r"claude-\w+-4-5$", _CLAUDE_4_5),
     (r"claude-\w+-4-6$", _CLAUDE_4_6),
     (r"claude-\w+-4-[78]$", _CLAUDE_4_7),
     # These refuse a request whose input and output limit together exceed the window, so the limit stays low.
-    (r"claude-(3-7|4|\w+-4)$", _CLAUDE_4_5._replace(max_output=32_000)),
+    (r"claude-(3-7|4|\w+-4)$", _CLAUDE_4),
     (r"claude-(sonnet|opus)-5(?!-\d$)$", _CLAUDE_5),
     (r"claude-(fable|mythos)-5(?!-\d$)$", _CLAUDE._replace(binds_thinking=False, forces_calls=True)),
     (r"claude-haiku-5-5$", _CLAUDE_5._replace(binds_thinking=True)),

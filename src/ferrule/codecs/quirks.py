@@ -24,5 +24,7 @@ class Quirks(NamedTuple):
     """A message may say who wrote it."""
     cache_marks: bool = False
     """Its Claude models cache only what `cache_control` marks."""
+    cache_breakpoints: bool = False
+    """Its newer GPT models take `prompt_cache_breakpoint`."""
     reports_cost: bool = False
     """`usage.cost` is what it charged, in US dollars."""

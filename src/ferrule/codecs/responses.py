@@ -3,15 +3,26 @@
 from typing import Any, ClassVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from ferrule.codecs.base import CHOICES, Codec, system_of
+from ferrule.codecs.caching import BREAKPOINT, is_worth_caching, marked, marks_before, with_marked_content
 from ferrule.codecs.calls import read_call
 from ferrule.codecs.failures import ended_early, read_failure
+from ferrule.codecs.found import Introduction
 from ferrule.codecs.reader import Reader, layout_of
 from ferrule.codecs.schemas import openai_format, tool_schema
 from ferrule.codecs.wire import ANY_JSON, Json, decode, encode, media_url, present, wire_id, wire_name
-from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Media, SystemMessage, ToolCall, ToolMessage
+from ferrule.messages import (
+    AIMessage,
+    AnyMessage,
+    HumanMessage,
+    Instructions,
+    Media,
+    SystemMessage,
+    ToolCall,
+    ToolMessage,
+)
 from ferrule.protocols import Request, ToolSpec
 
 _CALL_IDS = "[A-Za-z0-9_-]{1,64}"
@@ -147,13 +158,35 @@ class ResponsesCodec(Codec):
     def sampling_fields(self) -> dict[str, str]:
         return {"temperature": "temperature", "top_p": "top_p", "max_tokens": "max_output_tokens"}
 
+    @property
+    def introduces_tools(self) -> bool:
+        """Other hosts of this protocol may ignore the item without a word."""
+        is_openai = self.target.provider.startswith("openai")
+        return (
+            is_openai
+            and self.profile.family == "gpt"
+            and self.profile.defers_tools
+            and "deferred_tools" not in self.refused
+        )
+
     def body(self, request: Request) -> Json:
         target = self.target
+        system, tools, encoded = system_of(request), self.tools(request), self.messages(request)
+        opening = []
+        if target.quirks.cache_breakpoints and self.profile.takes_breakpoints and self.marks_cache:
+            if request.cache_before:
+                encoded = marked(encoded, marks_before(request, ("user", "tool")), _with_breakpoint)
+            # `instructions` takes no breakpoint, and some models put it after the input, where nothing is cached.
+            if is_worth_caching(system, tools):
+                system, opening = (
+                    "",
+                    _with_breakpoint([Raw(encode({"role": "developer", "content": system}))]),
+                )
         body = present(
             model=target.model,
-            instructions=system_of(request) or None,
-            input=[item for _, items in self.messages(request) for item in items],
-            tools=[*self.tools(request), *self.provider_tools(request)] or None,
+            instructions=system or None,
+            input=opening + [item for _, items in encoded for item in items],
+            tools=[*tools, *self.provider_tools(request)] or None,
             temperature=self.temperature(request),
             max_output_tokens=self.max_tokens,
             stream=request.stream or None,
@@ -176,6 +209,16 @@ class ResponsesCodec(Codec):
         match message:
             case SystemMessage():
                 return []
+            case Introduction():
+                return [
+                    {
+                        "type": "additional_tools",
+                        "role": "developer",
+                        "tools": [*map(self.tool, message.tools)],
+                    }
+                ]
+            case Instructions() if self.profile.family == "gpt":
+                return [{"role": "developer", "content": message.content}]
             case HumanMessage():
                 return [{"role": "user", "content": _content(message.content, message.media)}]
             case ToolMessage():
@@ -221,6 +264,10 @@ class ResponsesCodec(Codec):
             "parameters": tool_schema(tool.parameters),
             "strict": False,  # Left out, it would make every optional parameter required.
         }
+
+
+def _with_breakpoint(items: list[Raw]) -> list[Raw]:
+    return with_marked_content(items, "input_text", BREAKPOINT)
 
 
 def _content(text: str, media: tuple[Media, ...]) -> str | list[Json]:

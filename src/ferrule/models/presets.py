@@ -76,10 +76,11 @@ _NEW_LIMIT = "max_completion_tokens"
 # fmt: off
 PRESETS: dict[str, Preset] = {preset.name: preset for preset in (
     _row("openai", "openai", "https://api.openai.com/v1", "OPENAI_API_KEY",
-         max_tokens_field=_NEW_LIMIT, call_ids=".{1,40}"),
-    _row("openai-responses", "responses", "https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
+         max_tokens_field=_NEW_LIMIT, call_ids=".{1,40}", cache_breakpoints=True),
+    _row("openai-responses", "responses", "https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL",
+         cache_breakpoints=True),
     _row("azure", "azure", "", "AZURE_OPENAI_API_KEY AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_ENDPOINT",
-         max_tokens_field=_NEW_LIMIT, call_ids=".{1,40}"),
+         max_tokens_field=_NEW_LIMIT, call_ids=".{1,40}", cache_breakpoints=True),
     _row("anthropic", "anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
     _row("gemini", "gemini", "https://generativelanguage.googleapis.com", "GOOGLE_API_KEY GEMINI_API_KEY",
          needs_signature=True),

@@ -15,13 +15,14 @@ from msgspec import UNSET
 
 from ferrule.agent import Agent
 from ferrule.agent.calls import CHANGED_ARGUMENTS, HandoffResult
+from ferrule.agent.instructions import without_tags
 from ferrule.agent.paging import paging_hint
 from ferrule.agent.replies import told
 from ferrule.agent.result import RunResult
 from ferrule.agent.teams import Delegation
 from ferrule.errors import ConfigError, FerruleError, LimitReached
 from ferrule.events import Emit, Event
-from ferrule.hooks import Hook
+from ferrule.hooks import Hook, wrap
 from ferrule.journal.records import (
     AnyRecord,
     ApprovalAsked,
@@ -30,6 +31,7 @@ from ferrule.journal.records import (
     Compacted,
     Configured,
     Decided,
+    Instructed,
     ModelReplied,
     ReplyRejected,
     RunEnded,
@@ -49,7 +51,7 @@ from ferrule.stores import MemoryStore, StoreLike
 from ferrule.tools import RunContext, Tool, ToolResult
 
 _SESSION = "replay"
-_SCRIPTED = (Configured, Compacted, ModelReplied, ReplyRejected)
+_SCRIPTED = (Configured, Instructed, Compacted, ModelReplied, ReplyRejected)
 
 Recording = str | os.PathLike[str]
 
@@ -126,6 +128,7 @@ class _Player(Hook):
         self._live = live
         self._run_approved = run_approved
         self._told: dict[str, Any] = {}
+        self._instructed: list[str] = []
         self._is_before_hooks = False
         self._asked: set[str] = set()
 
@@ -183,20 +186,33 @@ class _Player(Hook):
     ) -> AIMessage:
         if context.session != _SESSION:  # An agent inside a live tool, of which the recording has nothing.
             return await proceed(request)
-        while self._script and isinstance(record := self._script[0], Configured | Compacted):
+        while self._script and isinstance(record := self._script[0], Configured | Instructed | Compacted):
             self._script.popleft()
             if isinstance(record, Compacted):
                 await context.record(record)
+            elif isinstance(record, Instructed):
+                self._instructed = record.texts
             else:
-                self._told = {"system": record.system, "tools": _own(record.tools)}
+                self._told = {"system": without_tags(record.system), "tools": _own(record.tools)}
                 self._is_before_hooks = record.v == 1  # That format stored what the agent gave its hooks.
-        if self._script:
-            run: Any = context.run
-            before = Request([run.system] if run.system else [], run.tools.tools)
-            system, tools = told(before if self._is_before_hooks else request)
-            _expect("what the model is told", self._told, {"system": system, "tools": _own(tools)})
-        # As a hook too, since an agent that takes over the conversation brings its own model.
-        return await self.generate(request, context.emit)
+        run: Any = context.run
+
+        async def answer(request: Request) -> AIMessage:
+            if self._script:
+                before = Request([run.system] if run.system else [], run.tools.tools)
+                system, tools = told(before if self._is_before_hooks else request)
+                _expect(
+                    "what the model is told",
+                    self._told,
+                    {"system": without_tags(system), "tools": _own(tools)},
+                )
+                if run.state.instructed and run.state.instructed.late:
+                    _expect("the instructions", self._instructed, run.state.instructed.texts)
+            return await self.generate(request, context.emit)
+
+        # It answers as a hook, since an agent that takes over the conversation brings its own model.
+        inner = run.hooks[run.hooks.index(self) + 1 :]
+        return await wrap([hook.around_model for hook in inner], context, answer)(request)
 
     async def around_tool(
         self, call: ToolCall, context: RunContext, proceed: Callable[[ToolCall], Awaitable[ToolResult]]

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Unpack
 import msgspec
 from pydantic import Field
 
+from ferrule.agent.run import AgentRun
 from ferrule.errors import ConfigError, ModelError, ToolError, needs_extra
 from ferrule.hooks import Hook
 from ferrule.knowledge.notebooks import Note, Notebook, Notebooks
-from ferrule.messages import AIMessage, HumanMessage
+from ferrule.messages import AIMessage, is_from_user
 from ferrule.protocols import Request
 from ferrule.runtime.blocking import call_user_function
 from ferrule.runtime.paths import data_folder
@@ -188,18 +189,25 @@ class _Reminder(Hook):
     async def around_model(
         self, request: Request, context: RunContext, proceed: Callable[[Request], Awaitable[AIMessage]]
     ) -> AIMessage:
-        messages = list(request.messages)
-        at = max((at for at, one in enumerate(messages) if isinstance(one, HumanMessage)), default=None)
-        if at is None or not messages[at].content.strip():
+        messages = request.messages
+        prompts = (at for at in range(len(messages) - 1, -1, -1) if is_from_user(messages[at]))
+        at = next(prompts, None)
+        is_for_summary = isinstance(context.run, AgentRun) and request.memo is not context.run.memo
+        if at is None or is_for_summary or not messages[at].content.strip():
             return await proceed(request)
         prompt = messages[at]
         # The same for all of a run's requests, even if it records a note meanwhile.
-        if request.memo.get(self, (None,))[0] != prompt:
+        is_new = request.memo.get(self, (None,))[0] != prompt
+        if is_new:
             listed = _listed(await self._relevant(prompt.content, context))
             text = f"{prompt.content}\n\n{_REMINDER}\n{listed}"
             request.memo[self] = prompt, msgspec.structs.replace(prompt, content=text) if listed else prompt
-        messages[at] = request.memo[self][1]
-        return await proceed(request if messages[at] == prompt else replace(request, messages=messages))
+        if (reminded := request.memo[self][1]) != prompt:
+            messages = [*messages[:at], reminded, *messages[at + 1 :]]
+        # Notes are not stored with a prompt, so the prompt before this one has lost its own, as this one will.
+        before = next(prompts, None) if is_new else None
+        parting = [*request.cache_before, *([] if before is None else [messages[before]]), messages[at]]
+        return await proceed(replace(request, messages=messages, cache_before=parting))
 
 
 def _recall_with(embedder: Any, notebooks: Notebooks) -> "Recall | None":

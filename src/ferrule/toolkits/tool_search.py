@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any, Unpack
 from weakref import WeakSet
 
@@ -11,8 +12,10 @@ import msgspec
 
 from ferrule.agent.run import AgentRun
 from ferrule.agent.teams import Handoff
+from ferrule.codecs.found import unwrapped
 from ferrule.errors import ConfigError
 from ferrule.hooks import Hook
+from ferrule.journal.records import ToolsFound
 from ferrule.messages import AIMessage, AnyMessage, ToolMessage
 from ferrule.protocols import Request
 from ferrule.runtime.threads import in_thread
@@ -41,21 +44,13 @@ class _Found(msgspec.Struct):
     note: str = ""
 
 
-@dataclass
-class _Offer:
-    """The tools that a conversation has found or called, in the order they first came."""
-
-    read: int = 0
-    last_seen: dict[str, int] = field(default_factory=dict)
-
-
 class ToolSearch(Toolkit, Hook):
     """The model is shown `search_tools`, and the definitions of only those tools that its searches found.
 
     Args:
         tools: Anything that `Agent(tools=)` takes.
         limit: The most tools that one search finds.
-        max_loaded: The most definitions in a request. Beyond it, those longest unused give way.
+        max_loaded: The most definitions in a request. Beyond it, the half that was longest unused gives way.
     """
 
     def __init__(
@@ -129,23 +124,55 @@ class ToolSearch(Toolkit, Hook):
     async def around_model(
         self, request: Request, context: RunContext, proceed: Callable[[Request], Awaitable[AIMessage]]
     ) -> AIMessage:
-        shown = [tool for tool in request.tools if tool not in self._hidden]
         hidden = {tool.name: tool for tool in request.tools if tool in self._hidden}
-        # The run's whole history, because compaction takes old results out of the request's.
-        if isinstance(context.run, AgentRun):
-            messages: Sequence[AnyMessage] = context.run.state.messages
-            offer = request.memo.setdefault(self, _Offer())
+        if not hidden:
+            return await proceed(request)
+        run = context.run
+        if isinstance(run, AgentRun):
+            # From the history, and stored, because compaction and KeepLast take old searches out of the request.
+            known = run.state.found_tools or {}
+            found = self._offered(known, hidden, run.state.messages, self._unread(run))
+            if found != known:
+                run.journal.stage(ToolsFound(found))
         else:
-            messages, offer = request.messages, _Offer()
-        seen = offer.last_seen
-        for at in range(offer.read, len(messages)):
-            seen.update((name, at) for name in _mentioned(messages[at]) if name in hidden)
-            while len(seen) > self._max_loaded:
-                del seen[min(seen, key=seen.__getitem__)]
-        offer.read = len(messages)
-        # New definitions go last, so that a request changes only after a search that found something new.
-        shown += [hidden[name] for name in dict.fromkeys([*seen, request.tool_choice]) if name in hidden]
-        return await proceed(replace(request, tools=shown))
+            found = self._offered({}, hidden, request.messages, 0)
+        shown = [tool for tool in request.tools if tool not in self._hidden]
+        shown += [hidden[name] for name in dict.fromkeys([*found, request.tool_choice]) if name in hidden]
+        request = replace(request, tools=shown, found_tools=found)
+        return unwrapped(await proceed(request), request)
+
+    def _unread(self, run: AgentRun) -> int:
+        """Where the messages begin that no request has followed yet."""
+        state = run.state
+        begin: int | None = run.memo.get(self)
+        run.memo[self] = len(state.messages)
+        if begin is not None or state.found_tools is None:
+            return begin or 0
+        end = len(state.messages) if state.spent.steps else state.run_index
+        return next((at for at in range(end - 1, -1, -1) if isinstance(state.messages[at], AIMessage)), 0)
+
+    def _offered(
+        self, known: dict[str, str], hidden: Container[str], messages: Sequence[AnyMessage], begin: int
+    ) -> dict[str, str]:
+        """`known`, and the tools that `messages` find or call from `begin` on. New ones go last."""
+        found, newest = dict(known), set()
+        for message in messages[begin:]:
+            for name in _mentioned(message):
+                if name in hidden:
+                    found.setdefault(name, message.tool_call_id if isinstance(message, ToolMessage) else "")
+                    newest.add(name)
+        own = [name for name in found if name in hidden]
+        if len(own) <= self._max_loaded:
+            return found
+        # Taking one out voids the provider's prompt cache, so nearly half go at once.
+        count = min(max(self._max_loaded // 2 + 1, len(newest)), self._max_loaded)
+        kept: set[str] = set()
+        for name in chain(chain.from_iterable(map(_mentioned, reversed(messages))), reversed(own)):
+            if name in hidden and name in found:
+                kept.add(name)
+            if len(kept) == count:
+                break
+        return {name: search for name, search in found.items() if name in kept or name not in hidden}
 
 
 def _identity(tool: Tool) -> tuple[str, int]:

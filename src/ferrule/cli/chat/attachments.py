@@ -12,7 +12,7 @@ from ferrule.runtime.secrets import hide_secrets
 from ferrule.sandbox.result import report
 from ferrule.sandbox.secret_files import Secrets
 from ferrule.sandbox.workspace import Workspace
-from ferrule.toolkits.exposure import ATTACHED
+from ferrule.toolkits.exposure import as_attached
 from ferrule.toolkits.files.paths import is_within
 
 MAX_MENTIONS = 20
@@ -48,7 +48,7 @@ def read_files(paths: list[str], model: object, secrets: Secrets, note: Callable
                 part = attachment(file, path, model)
         except OSError as error:
             raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-        parts.append(part if isinstance(part, Media) else _marked("file", part))
+        parts.append(part if isinstance(part, Media) else as_attached("file", part))
         note(f"Attached {path}.")
     return parts
 
@@ -59,13 +59,9 @@ async def run_command(command: str) -> tuple[str, Part]:
     process = workspace.start([workspace.bash(), "--norc", "-c", "--", command, "bash"])
     await process.finish(COMMAND_SECONDS)
     output = report(process.take(), note=f"[exit code {process.exit_code}]" * bool(process.exit_code)).content
-    return output, _marked("command", hide_secrets(f"The user ran: {command}\n{output.rstrip()}"))
+    return output, as_attached("command", hide_secrets(f"The user ran: {command}\n{output.rstrip()}"))
 
 
 def with_parts(message: str, parts: list[Part]) -> list[Part]:
     text = message + "".join(part for part in parts if isinstance(part, str))
     return [text, *(part for part in parts if isinstance(part, Media))]
-
-
-def _marked(kind: str, text: str) -> str:
-    return f"{ATTACHED}{kind}>\n{text}\n</attached>"
