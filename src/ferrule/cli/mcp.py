@@ -11,6 +11,7 @@ import click
 from ferrule.cli import mcp_client
 from ferrule.cli.options import AgentFlags, agent_options, parse_tools, store_option
 from ferrule.cli.printing import remark
+from ferrule.cli.serve import access_options
 from ferrule.errors import ConfigError, needs_extra
 
 
@@ -18,8 +19,7 @@ from ferrule.errors import ConfigError, needs_extra
 @click.option("--http", is_flag=True, help="Serve over HTTP, at /mcp.")
 @click.option("--host", help="With --http. Any other needs FERRULE_API_KEY. [default: 127.0.0.1]")
 @click.option("--port", type=click.IntRange(0, 65535), help="With --http. 0: any free one. [default: 8000]")
-@click.option("--allow-host", metavar="NAME", multiple=True, help="A name by which clients reach the server.")
-@click.option("--allow-origin", metavar="URL", multiple=True, help="A site whose pages may call the server.")
+@access_options
 @agent_options
 @store_option
 def command(

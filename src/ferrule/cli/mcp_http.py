@@ -1,19 +1,17 @@
 """`ferrule mcp --http`. It is here because `ferrule.mcp` lies below `ferrule.server`, whose guard it needs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, cast
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ferrule.cli.printing import remark
+from ferrule.cli.serve import access_for
 from ferrule.mcp.serving import build_service
 from ferrule.runtime.blocking import run_blocking
-from ferrule.runtime.net import is_loopback
 from ferrule.server import Access, App, Limits, serve
 from ferrule.server.guard import Guard
-from ferrule.server.hosting import check_address
 
 
 class _Guarded:
@@ -37,10 +35,7 @@ class _Guarded:
 def serve_http(
     served: Any, approval: Any, host: str, port: int, hosts: Sequence[str], origins: Sequence[str]
 ) -> None:
-    access, limits = Access(hosts=hosts, origins=origins), Limits()
-    check_address(host, access)
-    if not hosts and not is_loopback(host.strip("[]")):
-        access = replace(access, hosts=["*"])  # We do not know its names, and the key keeps other sites out.
+    access, limits = access_for(host, hosts, origins), Limits()
     service = run_blocking(build_service(served, approval))
     app = _Guarded(service.unguarded_app(limits.body_bytes), access, limits)
     serve(cast(App, app), host, port, lambda url: remark(f"Serving MCP at {url}/mcp"))

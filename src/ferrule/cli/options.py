@@ -18,6 +18,7 @@ from ferrule.text.safe import storable
 if TYPE_CHECKING:
     from ferrule.agent import Agent
     from ferrule.journal.store import Store
+    from ferrule.protocols import Model
     from ferrule.tools.toolkit import Toolkit
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -129,7 +130,7 @@ class AgentFlags:
         return {"flags": given | hidden, "cwd": working_folder(), "attended": attended}
 
     def as_before(self, origin: dict[str, Any]) -> AgentFlags:
-        """These flags with the gaps filled from a stored `origin`, whose folder becomes the working one.
+        """Like `over`, and also changes to the folder in which the session began.
 
         Relative paths in waiting calls, and the tools' own limits, were meant for that folder.
         """
@@ -143,6 +144,7 @@ class AgentFlags:
         return flags.over(origin)
 
     def over(self, origin: dict[str, Any]) -> AgentFlags:
+        """The flags stored in `origin`, overridden by these."""
         stored = {} if self.agent else dict(origin.get("flags", {}))
         if self.model:
             stored.pop("base_url", None)  # Another provider's key must not go to the old endpoint.
@@ -162,6 +164,14 @@ class AgentFlags:
         names = (self.ask or "").replace(",", " ").split()
         return "all" in names or [name for name in names if name != "none"] or False
 
+    def build_model(self) -> Model | None:
+        """None if no flag names one."""
+        from ferrule.models import resolve_model
+
+        if not (self.model or self.base_url or self.api_key_env):
+            return None
+        return resolve_model(self.model, base_url=self.base_url, api_key_env=self.api_key_env)
+
     def find_store(self, store: str | None) -> Store:
         """Where this agent's sessions are, for a command that must read one before it can build the agent."""
         from ferrule.stores import open_store
@@ -171,7 +181,6 @@ class AgentFlags:
     def build(self, store: Store | str | None, *, attended: bool = False) -> Agent:
         """Flags override what `--agent` says. `attended` means that a person can answer questions."""
         from ferrule.agent import Agent
-        from ferrule.models import resolve_model
         from ferrule.run.budget import Budget
 
         settings: dict[str, Any] = {}
@@ -188,10 +197,8 @@ class AgentFlags:
             settings["instructions"] = self.instructions
         if self.max_steps:
             settings["max_steps"] = self.max_steps
-        if self.model or self.base_url or self.api_key_env:
-            settings["model"] = resolve_model(
-                self.model, base_url=self.base_url, api_key_env=self.api_key_env
-            )
+        if (model := self.build_model()) is not None:
+            settings["model"] = model
         if self.agent:
             from ferrule.agentfile import load_agent
 
@@ -223,7 +230,7 @@ class AgentFlags:
 
 
 def working_folder() -> str:
-    """As an origin notes it."""
+    """In the form in which the journal stores it."""
     return storable(os.getcwd())
 
 

@@ -1,18 +1,30 @@
 """`ferrule serve`, and what `ferrule worker` shares with it."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ferrule.cli.options import AgentFlags, agent_options, import_nodes, nodes_option, store_option, together
+from ferrule.cli.printing import remark
 from ferrule.errors import ConfigError
-from ferrule.text.safe import printable
+
+if TYPE_CHECKING:
+    from ferrule.server import Access
 
 _POSITIVE = click.IntRange(1)
 
+access_options = together(
+    click.option(
+        "--allow-host", metavar="NAME", multiple=True, help="A name by which clients reach the server."
+    ),
+    click.option(
+        "--allow-origin", metavar="URL", multiple=True, help="A site whose pages may call the server."
+    ),
+)
 hosting_options = together(
     click.argument("agents", metavar="[AGENT]...", nargs=-1),
     click.option(
@@ -33,8 +45,7 @@ hosting_options = together(
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0: any free one."
 )
-@click.option("--allow-host", metavar="NAME", multiple=True, help="A name by which clients reach the server.")
-@click.option("--allow-origin", metavar="URL", multiple=True, help="A site whose pages may call the server.")
+@access_options
 @click.option("--deployment", metavar="NAME", help="Servers that share it pick up each other's runs.")
 @click.option("--max-runs", type=_POSITIVE, help="Runs under way at once. [default: 1000]")
 @click.option("--max-requests", type=_POSITIVE, help="Open requests and streams. [default: 2000]")
@@ -68,9 +79,7 @@ def command(
 
     The flags that describe an agent apply to every one. With nothing named, they make one called "agent".
     """
-    from ferrule.runtime.net import is_loopback
-    from ferrule.server import Access, Limits, create_app, serve
-    from ferrule.server.hosting import check_address
+    from ferrule.server import Limits, create_app, serve
     from ferrule.server.jobs import LocalRunner, Runner
 
     given: dict[str, Any] = {
@@ -80,11 +89,7 @@ def command(
         "requests_per_minute": rate,
         "grace_seconds": grace,
     }
-    access = Access(hosts=allow_host, origins=allow_origin)
-    check_address(host, access)
-    if not allow_host and not is_loopback(host.strip("[]")):
-        access = replace(access, hosts=["*"])  # Its names are unknown, and no page has the key.
-
+    access = access_for(host, allow_host, allow_origin)
     flags = AgentFlags(**options)
     served, origins = load_agents(agents, flags, store, default=not workflows)
     runner: Runner
@@ -93,7 +98,7 @@ def command(
 
         runner = TemporalRunner(temporal, task_queue=task_queue)
     else:
-        runner = LocalRunner(model=workflow_model(flags) if workflows else None)
+        runner = LocalRunner(model=flags.build_model() if workflows else None)
     app = create_app(
         served,
         load_workflows(workflows, nodes),
@@ -107,10 +112,23 @@ def command(
 
     def ready(url: str) -> None:
         names = ", ".join(name for group in app.runs.targets.values() for name in group)
-        click.echo(printable(f"Serving {names} at {url}"), err=True)
+        remark(f"Serving {names} at {url}")
 
     show_log("ferrule.server")
     serve(app, host, port, ready)
+
+
+def access_for(host: str, allowed_hosts: Sequence[str], allowed_origins: Sequence[str]) -> "Access":
+    """Who may call a server that listens on `host`. Beyond loopback, this raises unless there is a key."""
+    from ferrule.runtime.net import is_loopback
+    from ferrule.server import Access
+    from ferrule.server.hosting import check_address
+
+    access = Access(hosts=allowed_hosts, origins=allowed_origins)
+    check_address(host, access)
+    if allowed_hosts or is_loopback(host.strip("[]")):
+        return access
+    return replace(access, hosts=["*"])  # We do not know its names, and the key keeps other sites out.
 
 
 def show_log(name: str, format: str = "%(message)s") -> None:
@@ -142,12 +160,6 @@ def load_agents(
     return served, origins
 
 
-def workflow_model(flags: AgentFlags) -> Any:
-    from ferrule.models import resolve_model
-
-    return resolve_model(flags.model, base_url=flags.base_url) if flags.model or flags.base_url else None
-
-
 def load_workflows(paths: tuple[str, ...], nodes: tuple[str, ...]) -> dict[str, Any]:
     """By the file's stem, which makes a better part of a URL than the workflow's title."""
     from ferrule.workflow import Workflow
@@ -158,7 +170,7 @@ def load_workflows(paths: tuple[str, ...], nodes: tuple[str, ...]) -> dict[str, 
         if (name := Path(path).stem) in loaded:
             raise ConfigError(f"Two workflow files are named {name!r}. Rename one.")
         loaded[name] = workflow = Workflow.load(path)
-        # What a caller can still supply is no fault yet.
+        # Only warnings, since a caller may supply the missing inputs.
         for problem in workflow.check():
-            click.echo(printable(f"Warning: {problem}"), err=True)
+            remark(f"Warning: {problem}")
     return loaded

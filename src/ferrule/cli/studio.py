@@ -11,13 +11,13 @@ import click
 
 from ferrule.cli.chat.defaults import default_tools
 from ferrule.cli.options import AgentFlags, agent_options, import_nodes, nodes_option, store_option
+from ferrule.cli.printing import remark
 from ferrule.errors import ConfigError, suggest
 from ferrule.runtime.paths import default_store
-from ferrule.text.safe import printable
 
 HOST = "127.0.0.1"
 USUAL_PORT = 7707
-CHANGING = "write,execute"
+ASKED_BY_DEFAULT = "write,execute"
 # These draw in the terminal, where they would cover the link, and run no JavaScript.
 _TEXT_BROWSERS = ("www-browser", "links", "elinks", "lynx", "w3m")
 
@@ -54,7 +54,7 @@ def command(
     check_page()
     import_nodes(nodes)
     loaded = _load_graphs(graphs)
-    flags = _anchored(AgentFlags(**options))
+    flags = _with_absolute_paths(AgentFlags(**options))
     store = store or (None if flags.agent else default_store())
     if store and ":" not in store:  # Not a URL, nor :memory:.
         store = _absolute(store)
@@ -73,16 +73,12 @@ def command(
 
     def ready(url: str) -> None:
         # A browser sends what follows # to no server, so it reaches no log and no Referer.
-        _tell(f"The studio for {studio.folder.root} is at this private link. Ctrl-C stops it.")
+        remark(f"The studio for {studio.folder.root} is at this private link. Ctrl-C stops it.")
         click.echo(f"{url}/#token={studio.token}")
         if not no_browser:
             threading.Thread(target=_open, args=[f"{url}/#ticket={studio.ticket}"], daemon=True).start()
 
     serve(create_studio(studio), HOST, _usual_port() if port is None else port, ready)
-
-
-def _tell(text: str) -> None:
-    click.echo(printable(text), err=True)
 
 
 def _load_graphs(references: tuple[str, ...]) -> dict[str, Any]:
@@ -103,7 +99,7 @@ def _load_graphs(references: tuple[str, ...]) -> dict[str, Any]:
     return graphs
 
 
-def _anchored(flags: AgentFlags) -> AgentFlags:
+def _with_absolute_paths(flags: AgentFlags) -> AgentFlags:
     """Files are named from where the command was typed, which may not be FOLDER."""
     is_file = flags.agent and (os.path.exists(flags.agent) or ".py:" in flags.agent)
     agent = _absolute(flags.agent) if flags.agent and is_file else flags.agent
@@ -117,11 +113,11 @@ def _absolute(path: str) -> str:
 def _with_defaults(flags: AgentFlags, store: str | None) -> AgentFlags:
     """They are written out as flags, so that `ferrule resume` builds the same agent."""
     if flags.ask is None and not (flags.agent and flags.build(store).settings["approval"] is not None):
-        flags = replace(flags, ask=CHANGING)
+        flags = replace(flags, ask=ASKED_BY_DEFAULT)
     if flags.agent or flags.tools is not None:
         return flags
     return replace(
-        flags, tools=",".join(dict.fromkeys([*default_tools(flags.model, _tell).split(","), "ask"]))
+        flags, tools=",".join(dict.fromkeys([*default_tools(flags.model, remark).split(","), "ask"]))
     )
 
 
@@ -140,4 +136,4 @@ def _open(link: str) -> None:
     except webbrowser.Error:
         is_usable = False
     if not (is_usable and webbrowser.open(link)):
-        _tell("No browser could be started. Open the link yourself.")
+        remark("No browser could be started. Open the link yourself.")

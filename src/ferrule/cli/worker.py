@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ferrule.cli.options import AgentFlags
-from ferrule.cli.serve import hosting_options, load_agents, load_workflows, show_log, workflow_model
+from ferrule.cli.serve import hosting_options, load_agents, load_workflows, show_log
 from ferrule.errors import ConfigError
 from ferrule.runtime.paths import default_store
 from ferrule.stores import open_store
@@ -58,7 +58,7 @@ def command(
         workflow.store = journals
         if targets.setdefault(name, workflow) is not workflow:
             raise ConfigError(f"An agent and a workflow are both named {name!r}. Rename one.")
-    model = workflow_model(flags) if workflows else None
+    model = flags.build_model() if workflows else None
     worker = Worker(
         targets, temporal, task_queue=task_queue, concurrency=concurrency, grace_seconds=grace, model=model
     )
@@ -76,8 +76,6 @@ async def work_until_signal(worker: Worker) -> None:
             signal.signal(number, signal.SIG_DFL)
         worker.stop()
 
-    for number in signals:
-        signal.signal(
-            number, lambda *_: loop.call_soon_threadsafe(stop)
-        )  # Windows has no add_signal_handler.
+    for number in signals:  # Windows has no add_signal_handler.
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
     await worker.run()

@@ -126,7 +126,11 @@ def resume(
         )
     enter_folder(origin)
     workflow = _load(origin["file"], origin.get("nodes", ()), sessions.store)
-    new = [c for c in workflow.cautions(start.input, grave=True) if _gist(c) not in origin.get("agreed", ())]
+    new = [
+        c
+        for c in workflow.cautions(start.input, grave=True)
+        if _without_line(c) not in origin.get("agreed", ())
+    ]
     for line in _remarks([], new):
         remark(line)
     _agree(new, trust)
@@ -202,12 +206,12 @@ def _remarks(warnings: Sequence[Problem], cautions: Sequence[Problem]) -> list[s
     return [*(f"Warning: {warning}" for warning in warnings), *(f"Note: {caution}" for caution in cautions)]
 
 
-def _gist(caution: Problem) -> str:
+def _without_line(caution: Problem) -> str:
     return str(replace(caution, line=None))
 
 
 def _agree(cautions: Sequence[Problem], trust: bool) -> list[str]:
-    """Nothing tells whose file it is, so a person agrees or the flag does. Returns what was agreed to."""
+    """The file may be a stranger's, so a person or `--trust` must agree to its cautions. Returns what was agreed to."""
     if cautions and not trust:
         places = ", ".join(printable(f"{caution.node}.{caution.port}") for caution in cautions)
         question = f"Allow what the notes say of {places}?"
@@ -215,7 +219,7 @@ def _agree(cautions: Sequence[Problem], trust: bool) -> list[str]:
             raise ConfigError(
                 f"Nothing ran. Read the notes on {places}, and add --trust if you agree to them."
             )
-    return [*map(_gist, cautions)]
+    return [*map(_without_line, cautions)]
 
 
 def _split(flag: str, form: str, text: str) -> tuple[str, Any]:
@@ -226,7 +230,7 @@ def _split(flag: str, form: str, text: str) -> tuple[str, Any]:
 
 
 def _inputs(workflow: Workflow, settings: Sequence[str]) -> dict[str, Any]:
-    """A port for text gets the value as it is. Any other gets it as JSON, where it is that."""
+    """A port for text gets the value as it is. For any other port, a value that is valid JSON is parsed."""
     inputs = dict(_split("--set", "NODE.PORT=VALUE", setting) for setting in settings)
     kinds = node_types()
     for key, text in inputs.items():
