@@ -40,6 +40,8 @@ async def query(tools, sql):
         (["1.2.2031", "31.12.2031"], ["2031-02-01", "2031-12-31"], ""),
         (["1/2/2031", "12/31/2031"], ["2031-01-02", "2031-12-31"], ""),
         (["1 Feb 2031", "March 4, 2031"], ["2031-02-01", "2031-03-04"], ""),
+        (["2031-01-02", "48213"], ["2031-01-02", "48213"], "mixes dates with 48213"),
+        (["1.200", "1.000.000"], [1200, 1000000], ""),
         (["1/2/2031", "3/4/2031"], ["1/2/2031", "3/4/2031"], "day or the month"),
     ],
 )
@@ -122,3 +124,68 @@ async def test_no_statement_reaches_another_file_or_changes_this_one(tmp_path):
 async def test_a_file_that_cannot_be_read_says_where():
     Path("t.csv").write_text('a,b\n1,2\n"3,4\n')
     assert "t.csv, line 3: a quote opens" in (await SqlTools("t.csv")["list_tables"].execute()).error
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        (",2030,,2031,\nshop,Q1,Q2,Q1,Q2", "shop,2030 Q1,2030 Q2,2031 Q1,2031 Q2"),
+        (",2030,2030,2031,2031\nshop,Q1,Q2,Q1,Q2", "shop,2030 Q1,2030 Q2,2031 Q1,2031 Q2"),
+        ("shop,Sales,,Costs,\n,2030,2031,2030,2031", "shop,Sales 2030,Sales 2031,Costs 2030,Costs 2031"),
+        ("shop,Sales,,,Staff\n,low,usual,high,", "shop,Sales low,Sales usual,Sales high,Staff"),
+        ("shop,Sales,,,Staff\nshop,low,usual,high,Staff", "shop,Sales low,Sales usual,Sales high,Staff"),
+        (
+            "Place,Sales,,,Staff\nshop,low,usual,high,all",
+            "Place shop,Sales low,Sales usual,Sales high,Staff all",
+        ),
+        ("shop,a,b,c,d\n가게,가,나,다,라", "shop 가게,a 가,b 나,c 다,d 라"),
+        ("Details,,,Values,\nshop,a,b,c,d", "shop,a,b,c,d"),
+        ("Sales in thousands\nshop,a,a,c,d", "shop,a (1),a (2),c,d"),
+    ],
+)
+async def test_a_header_of_two_rows_gives_one_name_for_each_column(header, names):
+    Path("t.csv").write_text(f"{header}\nNorth,1,2,3,4\nSouth,5,6,7,9\n", "utf-8")
+    found = await query(SqlTools("t.csv"), "SELECT * FROM t")
+    assert found["columns"] == names.split(",")
+    assert found["rows"] == [["North", 1, 2, 3, 4], ["South", 5, 6, 7, 9]]
+    assert header[:7] in str(found["remarks"]) or "read as one header" in str(found["remarks"])
+
+
+async def test_merged_cells_of_a_header_give_the_same_names():
+    book = workbook(A=[["shop", "Sales", None, "Staff"], [None, "Q1", "Q2"], ["N", 1, 2, 3], ["S", 4, 5, 7]])
+    for cells in ("A1:A2", "B1:C1", "D1:D2"):
+        book["A"].merge_cells(cells)
+    Path("t.xlsx").write_bytes(saved(book))
+    found = await query(SqlTools("t.xlsx"), "SELECT * FROM t")
+    assert (found["columns"], len(found["rows"])) == (["shop", "Sales Q1", "Sales Q2", "Staff"], 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "shop,a,b\nEast,n/a,n/a",
+        "shop,a,b\nEast,n/a,unknown",
+        "shop,a,b\nEast,about 5,over 6",
+        "shop,a,,b\nEast,1,x,",
+        ",a,b\nEast,1,2",
+    ],
+)
+async def test_an_odd_first_row_is_still_data(text):
+    Path("t.csv").write_text(f"{text}\nNorth,1,2\nSouth,5,6\n")
+    assert [row[0] for row in (await query(SqlTools("t.csv"), "SELECT * FROM t"))["rows"]] == [
+        "East",
+        "North",
+        "South",
+    ]
+
+
+async def test_numbers_that_may_be_dates_stay_numbers_and_the_remark_converts_them():
+    Path("t.csv").write_text("salary,hire_date\n41000,47863\n52000,48213\n")
+    found = await query(SqlTools("t.csv"), "SELECT * FROM t")
+    [remark] = found["remarks"]
+    assert (
+        found["rows"][1] == [52000, 48213] and "hire_date" in remark and "48213 would be 2031-12-31" in remark
+    )
+    formula = remark[remark.index("date('") : remark.index(" gives")]
+    converted = await query(SqlTools("t.csv"), f"SELECT {formula} FROM (SELECT hire_date AS x FROM t)")
+    assert converted["rows"] == [["2031-01-15"], ["2031-12-31"]]

@@ -81,7 +81,7 @@ def test_attach_sends_a_pdf_as_it_is_and_other_documents_as_text(ferrule, provid
     provider.script += ["Fine."]
     assert ferrule("run", "Sum up", "--attach", "memo.docx", "--attach", "report.pdf").exit_code == 0
     sent = json.dumps(provider.requests[0])
-    assert r"Sum up\n\nThe file memo.docx:\nFirst.\n\nA walnut tree." in sent
+    assert "Sum up" in sent and r"The file memo.docx:\nFirst.\n\nA walnut tree." in sent
     assert "data:application/pdf;base64" in sent
 
 

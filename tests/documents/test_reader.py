@@ -169,6 +169,11 @@ def test_labels_above_an_exported_table_are_not_its_header():
     assert "| Tea | Price |  |  |\n| --- |" in read(saved(workbook(A=narrow))).text
 
 
+def test_a_header_of_two_rows_becomes_one():
+    rows = [["Shop", "Sales", None], [None, "Q1", "Q2"], ["North", 1, 2]]
+    assert "| Shop | Sales Q1 | Sales Q2 |\n| --- |" in read(saved(workbook(A=rows))).text
+
+
 def test_sheets_read_as_they_are_shown():
     rows = [
         ["Harvest"],

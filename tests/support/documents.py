@@ -10,8 +10,9 @@ from PIL import Image
 SCAN = object()
 """A PDF page that is one picture."""
 
-_RELATIONS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-_NAMESPACES = (
+RELATIONS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+NAMESPACES = (
+    f'xmlns:r="{RELATIONS}" '
     'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main" '
     'xmlns:m="http://schemas.openxmlformats.org/officeDocument/2006/math"'
 )
@@ -53,16 +54,17 @@ def paragraph(text, style=""):
     return f'<w:p>{setting}<w:r><w:t xml:space="preserve">{text}</w:t></w:r></w:p>'
 
 
-def docx(*blocks, header=""):
+def docx(*blocks, header="", parts=None):
     """A block is a paragraph's text, or WordprocessingML."""
     body = "".join(block if block.startswith("<") else paragraph(block) for block in blocks)
     return zipped(
         {
             "[Content_Types].xml": '<Types xmlns="http://schemas.openxmlformats.org/package/2006/content-types"/>',
             "_rels/.rels": '<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">'
-            f'<Relationship Id="a" Type="{_RELATIONS}/officeDocument" Target="word/document.xml"/></Relationships>',
-            "word/document.xml": f"<w:document {_NAMESPACES}><w:body>{body}</w:body></w:document>",
-            "word/header1.xml": f"<w:hdr {_NAMESPACES}>{paragraph(header)}</w:hdr>",
+            f'<Relationship Id="a" Type="{RELATIONS}/officeDocument" Target="word/document.xml"/></Relationships>',
+            "word/document.xml": f"<w:document {NAMESPACES}><w:body>{body}</w:body></w:document>",
+            "word/header1.xml": f"<w:hdr {NAMESPACES}>{paragraph(header)}</w:hdr>",
+            **(parts or {}),
         }
     )
 
@@ -72,6 +74,11 @@ def zipped(parts):
         for name, content in parts.items():
             archive.writestr(name, content)
     return data.getvalue()
+
+
+def unzipped(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
 
 
 def saved(book):

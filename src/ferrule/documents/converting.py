@@ -1,6 +1,7 @@
 """The process that opens binary documents. An answer that is a string says why a file gives no text."""
 
 import io
+import re
 import sys
 import warnings
 import zipfile
@@ -9,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ferrule.documents.document import ENCRYPTED, Document, DocumentError
+from ferrule.documents.document import DAMAGED, ENCRYPTED, Document, DocumentError
 from ferrule.documents.reader import HEAD_BYTES, OLE, ZIP
 from ferrule.text.safe import one_line
 
@@ -42,7 +43,9 @@ def answer(request: list[Any]) -> object:
 
 def _with_text(document: Document) -> Document:
     if document.unread and not any(page.text for page in document.pages):
-        raise DocumentError(f"has no text that can be read ({document.unread}). Run it through OCR first.")
+        is_damaged = all(page.unread in ("", DAMAGED) for page in document.pages)
+        advice = "Get it or save it again" if is_damaged else "Run it through OCR, or save it again"
+        raise DocumentError(f"has no text that can be read ({document.unread}). {advice}.")
     # A search for a phrase must not fail on a no-break space or a soft hyphen.
     pages = [
         replace(page, text=page.text.replace("\xa0", " ").replace("\xad", "")) for page in document.pages
@@ -69,16 +72,16 @@ def _zipped(data: bytes) -> Document:
             raise DocumentError(
                 f"unpacks to over {MAX_UNPACKED_BYTES >> 30} GB. Split it into smaller files."
             )
-        folders = {name.partition("/")[0] for name in archive.namelist()}
+        folders = {re.split(r"[/\\]", name)[0] for name in archive.namelist()}
         is_ods = "mimetype" in folders and archive.read("mimetype").endswith(b".spreadsheet")
         if "word" in folders:
             from ferrule.documents.word import read_word
 
             return read_word(archive)
-    if "ppt" in folders:
-        from ferrule.documents.slides import read_slides
+        if "ppt" in folders:
+            from ferrule.documents.slides import read_slides
 
-        return read_slides(data)
+            return read_slides(archive)
     if "xl" in folders or is_ods:
         from ferrule.documents.sheets import read_sheets
 

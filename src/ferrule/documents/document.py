@@ -7,6 +7,7 @@ from msgspec import Struct
 from ferrule.errors import ToolError
 
 ENCRYPTED = "is encrypted. Save a copy without the password."
+DAMAGED = "content that is damaged"
 PICTURES_ONLY = "only pictures, as in a scan"
 
 _LISTED_PAGES = 10

@@ -60,7 +60,7 @@ def _tables(path: str, notes: list[str]) -> Iterator[_Table]:
         yield stem, *_parquet(path)
         return
     for sheet in sheets:
-        table = Table(path, (), sheet, notes.append, odd_rows="skip", hidden_rows=True)
+        table = Table(path, (), sheet, notes.append, odd_rows="skip", hidden_rows=True, joins_headers=True)
         yield f"{stem}_{sheet}" if len(sheets) > 1 else stem, *_typed(table, notes)
 
 

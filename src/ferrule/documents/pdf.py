@@ -9,8 +9,9 @@ from itertools import pairwise
 import pypdfium2 as pdfium  # type: ignore[import-untyped]
 import pypdfium2.raw as raw  # type: ignore[import-untyped]
 
-from ferrule.documents.document import ENCRYPTED, PICTURES_ONLY, Document, DocumentError, Page
+from ferrule.documents.document import DAMAGED, ENCRYPTED, PICTURES_ONLY, Document, DocumentError, Page
 from ferrule.documents.layout import Span, heading_levels, page_markdown
+from ferrule.documents.pdf_damage import damaged_pages
 
 _FEW_CHARS = 60  # A page number or a scanner's stamp.
 _FEW_WORDS = 4
@@ -34,6 +35,8 @@ def read_pdf(data: bytes) -> Document:
     with pdf:
         pdf.init_forms()
         pages = [_read_page(pdf, index) for index in range(len(pdf))]
+    for index in damaged_pages(data, len(pages)):
+        pages[index] = pages[index][0], DAMAGED
     levels = heading_levels([span for spans, _ in pages for span in spans])
     return Document(
         [Page(at, page_markdown(spans, levels), unread) for at, (spans, unread) in enumerate(pages, 1)],
@@ -50,7 +53,7 @@ def _read_page(pdf: pdfium.PdfDocument, index: int) -> tuple[list[Span], str]:
             page = pdf[index]
         spans = list(_spans(page.get_textpage()))
     except pdfium.PdfiumError:
-        return [], "damaged"
+        return [], DAMAGED
     text = "".join(span.text for span in spans)
     try:
         if len(_UNREADABLE.findall(text)) > len(text) / 2:

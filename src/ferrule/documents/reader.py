@@ -51,12 +51,13 @@ def read_document(file: IO[bytes], name: str, *, seconds: float = MAX_SECONDS) -
     try:
         if len(data) > MAX_BYTES:
             raise DocumentError(f"is over the limit of {MAX_BYTES >> 20} MB. Split it into smaller files.")
-        return _converted(data, seconds) if is_document(data[:HEAD_BYTES], name) else _typed(data, name)
+        return _converted(data, seconds) if is_document(data[:HEAD_BYTES], name) else read_typed(data, name)
     except DocumentError as error:
         raise DocumentError(error.reason, name) from None
 
 
-def _typed(data: bytes, name: str) -> Document:
+def read_typed(data: bytes, name: str) -> Document:
+    """A web page or a text file."""
     suffix = os.path.splitext(name)[1].lower()
     if (encoding := encoding_of(data[:SAMPLE_BYTES])) is None:
         raise DocumentError("is neither text nor a PDF, Word, PowerPoint or Excel file. Convert it to one.")
@@ -110,4 +111,4 @@ def convert(job: list[Any], kind: type[T], seconds: float = MAX_SECONDS) -> T:
 
 
 def has_libraries() -> bool:
-    return all(map(find_spec, ("pypdfium2", "mammoth", "pptx", "python_calamine")))
+    return all(map(find_spec, ("pypdfium2", "pypdf", "mammoth", "pptx", "python_calamine")))

@@ -8,6 +8,7 @@ from statistics import median_low
 import python_calamine as calamine
 
 from ferrule.documents.document import ENCRYPTED, Document, DocumentError, Page, markdown_table
+from ferrule.documents.tables.two_row_header import is_lower_row, joined
 from ferrule.documents.tables.workbook import open_sheets
 from ferrule.errors import ConfigError
 
@@ -51,7 +52,10 @@ def _sheet_text(name: str, rows: list[list[str]]) -> str:
     rows = [row for row in rows if any(row)]
     titles = _header_at(rows)
     used = [any(column) for column in zip_longest(*rows[titles:])]
-    table = markdown_table(list(compress(row, used)) for row in rows[titles:])
+    grid = [list(compress(row, used)) for row in rows[titles:]]
+    if len(grid) > 2 and is_lower_row(grid[0], grid[1], grid[2:_SAMPLE_ROWS]):
+        grid[:2] = [joined(*grid[:2])]  # Only the first row is repeated in each passage of an index.
+    table = markdown_table(grid)
     lines = (" ".join(filter(None, row)) for row in rows[:titles])
     return "\n\n".join(filter(None, [f"# {name}", *lines, table]))
 

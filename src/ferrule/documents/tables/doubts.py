@@ -7,6 +7,12 @@ from ferrule.documents.tables.columns import fold_text
 from ferrule.documents.tables.numbers import read_number
 from ferrule.text.safe import one_line
 
+MISSING = {
+    *("", "-", "–", "—", "na", "n/a", "nan", "null", "none"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!"),
+}
+"""What stands for no value, in lower case."""
+
 _TOTAL = re.compile(
     r"(?:(?:grand|sub|overall)[ -]?)?(?:totals?|sum|average|mean)(?: ?\(.*\))?|.{1,30} (?:sub)?total"
     r"|(?:gesamt|zwischen)?summe|gesamt|totale|totaal|total général|итого|всего"
@@ -60,11 +66,11 @@ def is_units(cells: Sequence[str], header: Sequence[str], below: Sequence[Sequen
     units = [at for at, text in filled.items() if _UNIT.fullmatch(text)]
     if len(repeated) > 1 or (len(units) == len(filled) and all(text[0] in "([" for text in filled.values())):
         return True
-    over_numbers = any(_holds_numbers(below, at) for at in units if filled[at] != "-")
+    over_numbers = any(holds_numbers(below, at) for at in units if filled[at] != "-")
     return over_numbers and 2 * (len(units) + len(repeated)) > len(filled)
 
 
-def _holds_numbers(rows: Sequence[Sequence[str]], at: int) -> bool:
+def holds_numbers(rows: Sequence[Sequence[str]], at: int) -> bool:
     cells = [row[at] for row in rows if at < len(row) and row[at].strip()]
     return bool(cells) and all(map(read_number, cells))
 

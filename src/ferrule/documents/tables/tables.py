@@ -12,6 +12,7 @@ from typing import IO, Any, Literal, TypeAlias
 from ferrule.documents.tables.columns import fold
 from ferrule.documents.tables.doubts import Totals, continues_row, is_units, swallowed_rows
 from ferrule.documents.tables.json_rows import ObjectArray, object_lines
+from ferrule.documents.tables.two_row_header import is_lower_row, joined, needs_upper_row
 from ferrule.errors import ConfigError, suggest
 from ferrule.text.decoding import SAMPLE_BYTES, encoding_of, is_unicode, known_codec
 from ferrule.text.safe import one_line
@@ -32,7 +33,7 @@ _NO_SEPARATOR = "\uffff"
 class Table:
     """`wanted` are names that the header is likely to hold, which tell it from a title above it.
 
-    `hidden_rows` reads those of a sheet too.
+    `hidden_rows` reads those of a sheet too. `joins_headers` makes one name of each column in a header of two rows.
     """
 
     def __init__(
@@ -45,8 +46,9 @@ class Table:
         *,
         odd_rows: OddRows = None,
         hidden_rows: bool = False,
+        joins_headers: bool = False,
     ) -> None:
-        self._odd_rows, self._hidden_rows = odd_rows, hidden_rows
+        self._odd_rows, self._hidden_rows, self._joins_headers = odd_rows, hidden_rows, joins_headers
         self._path, self._sheet, self._note = path, sheet, note
         self._encoding = encoding and known_codec(encoding, ConfigError)
         self._wanted = {fold(name) for name in wanted}
@@ -200,20 +202,34 @@ class Table:
         even = sum(len(cells) == size for _, cells in rows[at:]) / len(rows)
         return (fits[at][0], size > 1, even, size), at
 
+    def _header_rows(self, rows: list[list[str]], at: int) -> tuple[int, int]:
+        """The first and the last, given the row that fits best."""
+        if at and needs_upper_row(rows[at - 1], rows[at]):
+            return at - 1, at
+        header, *rest = rows[at:]
+        if len(rest) > 1 and is_lower_row(header, rest[0], rest[1:]):
+            return at, at + 1
+        return at, at
+
     def _under_header(self, rows: Iterator[Cells], *, ragged: bool = False) -> Iterator[Row]:
         head = list(itertools.islice(rows, 2 * MAX_TITLE_ROWS))
         if not head:
             return
         at = self._find_header(head)[1]
-        line, header = head[at]
-        if at:
-            self._note(f"The header is on line {line}. What stands above it is left out.")
+        top, at = self._header_rows([cells for _, cells in head], at) if self._joins_headers else (at, at)
+        header = joined(head[top][1], head[at][1]) if top < at else head[at][1]
+        if top:  # It may say what the numbers mean, as in "in thousands".
+            above = one_line("; ".join(" ".join(cells) for _, cells in head[:top]), 200)
+            self._note(f"The header is on line {head[top][0]}. What stands above it is left out: {above}")
+        if top < at:
+            self._note(f"Lines {head[top][0]} and {head[at][0]} are read as one header.")
         names, width = _column_names(header), _width(header)
+        header_rows = [cells for _, cells in head[top : at + 1]]
         first, below = head[at + 1 : at + 2], [cells for _, cells in head[at + 2 :]]
         units = next((line for line, cells in first if is_units(cells, header, below)), None)
         totals, previous = Totals(), None
         for line, cells in itertools.chain(head[at + 1 :], rows):
-            if cells == header and width > 1:
+            if cells in header_rows and width > 1:
                 self._note(f"Line {line} repeats the header, and is left out.")
                 continue
             odd = self._odd_rows != "keep" and (line == units or totals.sees(cells))
