@@ -88,7 +88,8 @@ def main():
     embedder = remembering(resolve_embedder("local"), options.vectors)
     data = Path(os.environ["FERRULE_TEST_DATA"]) / "retrieval"
     sets = {path.name: (path, path) for path in sorted(data.iterdir()) if path.is_dir()}
-    sets["xquad, English questions on Chinese text"] = data / "xquad-zh", data / "xquad-en"
+    if {"xquad-zh", "xquad-en"} <= sets.keys():
+        sets["xquad, English questions on Chinese text"] = data / "xquad-zh", data / "xquad-en"
     subjects = {"Ferrule": (ferrule, embedder), "words alone": (ferrule, None)}
     subjects |= {"Agno": (agno, embedder)} if options.agno else {}
     print(f"| Set | {' | '.join(subjects)} |")

@@ -258,3 +258,25 @@ def test_limits_and_mistakes(write, monkeypatch):
     monkeypatch.setattr(sources, "MAX_FILES", 1)
     with pytest.raises(ConfigError, match="over 1 files"):
         KnowledgeTools("docs", embedder=None).update()
+
+
+def test_meaning_follows_what_another_process_indexed(write, index):
+    write({"a.txt": "Bring your dog.", "b.txt": "Book a hotel.", "c.txt": "About the salary."})
+    knowledge = KnowledgeTools("docs", index, Topics())
+    assert knowledge.search("pet")[0].path == "docs/a.txt"
+    write({"a.txt": "Nothing here.", "d.txt": "Walk the dog."})
+    KnowledgeTools("docs", index, Topics()).update()
+    assert [knowledge.search(word)[0].path for word in ("pet", "wage")] == ["docs/d.txt", "docs/c.txt"]
+
+
+@pytest.mark.parametrize("index", ["postgres"], indirect=True)
+def test_a_search_outlives_the_connections_that_the_server_closed(write, index):
+    import psycopg
+
+    write({"a.txt": "Bring your dog."})
+    knowledge = KnowledgeTools("docs", index, Topics())
+    knowledge.search("pet")
+    with psycopg.connect(index) as connection:
+        others = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'ferrule'"
+        assert connection.execute(f"SELECT pg_terminate_backend(pid, 5000) {others}").fetchall()
+    assert paths(knowledge.search("pet")) == ["docs/a.txt"]

@@ -5,14 +5,12 @@ Each write is a transaction that leaves the index whole, so a kill loses only th
 
 import hashlib
 import os
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrule.knowledge import postings, vectors
 from ferrule.knowledge.database import Database, Sql, in_groups, marks
@@ -44,21 +42,16 @@ class View:
     ids: Ids
     file_numbers: Ids
     lengths: Floats
+    cache: vectors.Cache
     complete_for: int | None = None
     """The embedder that is known to have a vector for every passage."""
-    matrix: vectors.Matrix | None = None
-    loading: threading.Lock = field(default_factory=threading.Lock)
-    places: NDArray[np.int32] = field(init=False)
+    id_limit: int = field(init=False)
+    """The size of an array that goes by id, and has a last entry for the passages that came since."""
     blocks: list[int] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.places = np.full(self.ids.max(initial=0) + 2, -1, np.int32)
-        self.places[self.ids] = np.arange(len(self.ids))
+        self.id_limit = int(self.ids.max(initial=0)) + 2
         self.blocks = np.unique(self.ids // postings.BLOCK).tolist()
-
-    def places_of(self, ids: Ids) -> NDArray[np.int32]:
-        """-1 for a passage that came or went since."""
-        return self.places.take(ids, mode="clip")
 
 
 class Collection:
@@ -67,13 +60,14 @@ class Collection:
         self.checked_at = -float("inf")
         self._database = database
         self._view: View | None = None
+        self._cache = vectors.Cache()
 
     def view(self) -> View:
         with self._database.transaction() as sql:
             id, generation, _ = self._row(sql) or (0, 0, 0)
             view = self._view
             if view is None or (view.id, view.generation) != (id, generation):
-                view = self._view = _load(sql, id, generation)
+                view = self._view = _load(sql, id, generation, self._cache)
         return view
 
     def _row(self, sql: Sql) -> tuple[int, int, int] | None:
@@ -168,7 +162,7 @@ class Collection:
             vectors.store(sql, view.id, embedder, ids, found)
 
 
-def _load(sql: Sql, id: int, generation: int) -> View:
+def _load(sql: Sql, id: int, generation: int, cache: vectors.Cache) -> View:
     rows = sql.run(
         "SELECT path, digest, unread, stamp, first, lengths FROM ferrule_files WHERE collection = ? ORDER BY first",
         id,
@@ -184,6 +178,7 @@ def _load(sql: Sql, id: int, generation: int) -> View:
         ids=np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts),
         file_numbers=np.repeat(np.arange(len(rows)), counts),
         lengths=np.frombuffer(b"".join(row[5] for row in rows), "<u2").astype(np.float32),
+        cache=cache,
     )
 
 

@@ -1,6 +1,6 @@
 """Transactions on a SQLite file or on Postgres, in one dialect, for the index and for notes. They block.
 
-Each transaction has a connection of its own, so any thread or process may share the data.
+Each transaction has a connection to itself, so any thread or process may share the data.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -170,7 +170,7 @@ class Index:
                     await progress.count(
                         f"Indexing {collection.source.shown}: passage", done, len(missing), since
                     )
-        view.complete_for, view.matrix = embedder, None
+        view.complete_for = embedder
 
     async def _embed(self, texts: list[str], *, questions: bool = False) -> Floats:
         assert self._embedder and self._probe is not None

@@ -3,11 +3,13 @@
 import hashlib
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
+from psycopg_pool import ConnectionPool
 
 from ferrule.errors import StoreError
 from ferrule.knowledge.database import Schema, Sql, check_format
@@ -16,6 +18,8 @@ from ferrule.stores.postgres_pool import describe, read_url
 from ferrule.text.safe import one_line
 
 MAX_CONNECTIONS = 8
+KEPT_CONNECTIONS = 2
+"""A search has several transactions, and opening a connection takes longer than any of them."""
 
 _WORDS = {"serial": "bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "bytes": "bytea", "vector": "vector"}
 _NEEDS_PGVECTOR = "Install pgvector on the server, and have an administrator run CREATE EXTENSION vector."
@@ -28,6 +32,9 @@ class Postgres:
         self._schema = schema
         self._is_ready = False
         self._turn = threading.Semaphore(MAX_CONNECTIONS)
+        self._idle: dict[int, list[psycopg.Connection[Any]]] = {}
+        """By process, since a forked child must leave its parent's alone."""
+        weakref.finalize(self, _close, self._idle)
 
     def exists(self) -> bool:
         return True
@@ -35,10 +42,20 @@ class Postgres:
     @contextmanager
     def _connection(self) -> Iterator[psycopg.Connection[Any]]:
         try:
+            idle = self._idle.setdefault(os.getpid(), [])
             # Without prepared statements it also works through PgBouncer.
-            with psycopg.connect(**self._settings, prepare_threshold=None) as connection:
+            connection = _take_live(idle) or psycopg.connect(**self._settings, prepare_threshold=None)
+            try:
                 connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
                 yield connection
+                connection.commit()
+            except BaseException:
+                connection.close()
+                raise
+            if len(idle) < KEPT_CONNECTIONS:
+                idle.append(connection)
+            else:
+                connection.close()
         except psycopg.Error as error:
             self._is_ready = False
             said = redact(one_line(str(error).partition("\n")[0], 300)).rstrip(".")
@@ -90,6 +107,24 @@ class Postgres:
     def claim(self, name: str) -> Iterator[bool]:
         with self._connection() as connection:
             yield _Postgres(connection).run("SELECT pg_try_advisory_xact_lock(?)", _number(name))[0][0]
+
+
+def _take_live(idle: list[psycopg.Connection[Any]]) -> psycopg.Connection[Any] | None:
+    """The server may have closed any of them meanwhile."""
+    with suppress(IndexError):
+        while True:
+            connection = idle.pop()
+            try:
+                ConnectionPool.check_connection(connection)
+                return connection
+            except psycopg.Error:
+                connection.close()
+    return None
+
+
+def _close(idle: dict[int, list[psycopg.Connection[Any]]]) -> None:
+    for connection in idle.get(os.getpid(), ()):
+        connection.close()
 
 
 def _number(name: str) -> int:

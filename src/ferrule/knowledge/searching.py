@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.knowledge import postings, vectors
+from ferrule.knowledge import postings
 from ferrule.knowledge.collection import View, fetch
 from ferrule.knowledge.database import Sql
 from ferrule.knowledge.embedders import Floats
@@ -58,8 +58,8 @@ def by_words(sql: Sql, parts: Sequence[Part], question: str) -> Floats:
     lengths = np.concatenate([part.view.lengths[part.visible] for part in parts])
     average, most = float(lengths.mean()) or 1, 0.0
     # These go by id. A passage that is hidden or gone counts as endlessly long, so that it scores nothing.
-    scores = [np.zeros(len(part.view.places), np.float32) for part in parts]
-    relative = [np.full(len(part.view.places), np.inf, np.float32) for part in parts]
+    scores = [np.zeros(part.view.id_limit, np.float32) for part in parts]
+    relative = [np.full(part.view.id_limit, np.inf, np.float32) for part in parts]
     for part, by_id in zip(parts, relative, strict=True):
         by_id[part.view.ids[part.visible]] = part.view.lengths[part.visible] / average
     for key in keys:
@@ -78,17 +78,8 @@ def by_words(sql: Sql, parts: Sequence[Part], question: str) -> Floats:
 
 
 def _by_meaning(sql: Sql, view: View, meaning: Meaning) -> Floats:
-    if sql.has_pgvector:
-        ids, found = vectors.compare_on_server(sql, view.id, meaning.embedder, meaning.vector)
-    else:
-        with view.loading:
-            matrix = view.matrix = view.matrix or vectors.load(
-                sql, view.id, meaning.embedder, len(meaning.vector)
-            )
-        ids, found = matrix.ids, vectors.compare_here(matrix, meaning.vector)
-    similarity = np.full(len(view.ids) + 1, np.nan, np.float32)
-    similarity[view.places_of(ids)] = found
-    return similarity[:-1]
+    matrix = view.cache.matrix(sql, view.id, meaning.embedder, view.ids, len(meaning.vector))
+    return matrix.similarity(meaning.vector)
 
 
 def _hits(sql: Sql, parts: Sequence[Part], chosen: list[int]) -> list[Hit]:

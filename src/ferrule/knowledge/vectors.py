@@ -1,15 +1,17 @@
-"""Passages' vectors. Postgres compares them itself. From SQLite they are read once, at a byte for each number.
+"""Passages' vectors. A process reads each one once, keeps it at a byte for each number, and compares them itself.
 
-Every vector is compared. An approximate index would be quicker, but misses passages once a filter applies.
+Postgres could compare them, but would read them all from its table for every search, which takes several times as
+long. An approximate index would be quicker still, but misses passages once a filter applies.
 """
 
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.knowledge.database import Sql, in_groups, marks
+from ferrule.knowledge.database import AT_ONCE, Sql, in_groups, marks
 from ferrule.knowledge.embedders import Floats
 from ferrule.knowledge.tables import new_id
 
@@ -24,9 +26,44 @@ Ids = NDArray[np.int64]
 
 
 class Matrix(NamedTuple):
+    collection: int
+    embedder: int
     ids: Ids
-    rows: NDArray[np.int8]
-    scales: Floats
+    records: NDArray[np.void]
+    """For each id, a `row` of numbers and the `scale` that they share, which is NaN where there is no vector."""
+
+    def similarity(self, question: Floats) -> Floats:
+        rows, step = self.records["row"], max(_NUMBERS_AT_ONCE // len(question), 1)
+        products = np.empty(len(self.ids), np.float32)
+        for start in range(0, len(products), step):
+            products[start : start + step] = np.vecdot(
+                rows[start : start + step].astype(np.float32), question
+            )
+        products *= self.records["scale"]
+        return products
+
+
+class Cache:
+    """One collection's vectors. An id is never used twice, so after a change only the new ones are read."""
+
+    def __init__(self) -> None:
+        self._matrix: Matrix | None = None
+        self._lock = threading.Lock()
+
+    def matrix(self, sql: Sql, collection: int, embedder: int, ids: Ids, size: int) -> Matrix:
+        with self._lock:
+            old = self._matrix if self._matrix and self._matrix[:2] == (collection, embedder) else None
+            if old and old.ids is ids:
+                return old
+            new = Matrix(collection, embedder, ids, np.zeros(len(ids), _record(size)))
+            new.records["scale"] = np.nan
+            if old:
+                _fill(new, old.ids, old.records)
+            missing = ids[np.isnan(new.records["scale"])]
+            for start in range(0, len(missing), AT_ONCE):
+                _read(sql, new, *map(int, missing[start : start + AT_ONCE][[0, -1]]))
+            self._matrix = new
+            return new
 
 
 def known_embedder(sql: Sql, name: str, probe: Floats) -> int | None:
@@ -56,7 +93,9 @@ def embedded_ids(sql: Sql, collection: int, embedder: int) -> Ids:
 
 def store(sql: Sql, collection: int, embedder: int, ids: Sequence[int], vectors: Floats) -> None:
     """A passage that was deleted meanwhile gets none."""
-    values = map(_as_text if sql.has_pgvector else _as_bytes, vectors)
+    values = (
+        map(str, vectors.tolist()) if sql.has_pgvector else (one.tobytes() for one in _as_records(vectors))
+    )
     sql.many(
         f"INSERT INTO ferrule_vectors SELECT collection, ?, id, ?{'::vector' * sql.has_pgvector} "
         "FROM ferrule_passages WHERE collection = ? AND id = ? ON CONFLICT DO NOTHING",
@@ -79,40 +118,35 @@ def inherit(sql: Sql, collection: int, digests: dict[int, bytes]) -> None:
         )
 
 
-def load(sql: Sql, collection: int, embedder: int, size: int) -> Matrix:
-    [[count]] = sql.run(f"SELECT count(*) {_OF_EMBEDDER}", collection, embedder)
-    ids, data = np.empty(count, np.int64), bytearray(count * (4 + size))
-    for at, (id, stored) in enumerate(
-        sql.each(f"SELECT passage, embedding {_OF_EMBEDDER}", collection, embedder)
-    ):
-        ids[at], data[at * len(stored) : (at + 1) * len(stored)] = id, stored
-    records = np.frombuffer(data, [("scale", "<f4"), ("row", "i1", (size,))])
-    return Matrix(ids, records["row"], records["scale"])
+def _read(sql: Sql, matrix: Matrix, first: int, last: int) -> None:
+    column = "vector_send(embedding)" if sql.has_pgvector else "embedding"
+    select = f"SELECT passage, {column} {_OF_EMBEDDER} AND passage BETWEEN ? AND ?"
+    if rows := sql.run(select, matrix.collection, matrix.embedder, first, last):
+        data = b"".join(stored for _, stored in rows)
+        if sql.has_pgvector:  # Each vector comes after four bytes that give its size.
+            records = _as_records(np.frombuffer(data, ">f4").reshape(len(rows), -1)[:, 1:].astype(np.float32))
+        else:
+            records = np.frombuffer(data, matrix.records.dtype)
+        _fill(matrix, np.array([id for id, _ in rows]), records)
 
 
-def compare_here(matrix: Matrix, question: Floats) -> Floats:
-    step = max(_NUMBERS_AT_ONCE // len(question), 1)
-    products = np.empty(len(matrix.ids), np.float32)
-    for start in range(0, len(products), step):
-        products[start : start + step] = np.vecdot(
-            matrix.rows[start : start + step].astype(np.float32), question
-        )
-    return products * matrix.scales
+def _fill(matrix: Matrix, ids: Ids, records: NDArray[np.void]) -> None:
+    """Those that the matrix has no place for are left out. A few at a time, so that no whole copy is made."""
+    places = np.searchsorted(matrix.ids, ids)
+    wanted = np.flatnonzero(matrix.ids.take(places, mode="clip") == ids)
+    for start in range(0, len(wanted), AT_ONCE):
+        some = wanted[start : start + AT_ONCE]
+        matrix.records[places[some]] = records[some]
 
 
-def compare_on_server(sql: Sql, collection: int, embedder: int, question: Floats) -> tuple[Ids, Floats]:
-    [[data]] = sql.run(
-        f"SELECT string_agg(int8send(passage) || float8send(embedding <#> ?::vector), '') {_OF_EMBEDDER}",
-        *(_as_text(question), collection, embedder),
-    )
-    records = np.frombuffer(data or b"", [("id", ">i8"), ("negated", ">f8")])
-    return records["id"].astype(np.int64), -records["negated"].astype(np.float32)
+def _record(size: int) -> np.dtype[np.void]:
+    """Also how SQLite stores a vector."""
+    return np.dtype([("scale", "<f4"), ("row", "i1", (size,))])
 
 
-def _as_text(vector: Floats) -> str:
-    return str(vector.tolist())
-
-
-def _as_bytes(vector: Floats) -> bytes:
-    scale = np.abs(vector).max() / 127 or 1
-    return np.array(scale, "<f4").tobytes() + np.round(vector / scale).astype(np.int8).tobytes()
+def _as_records(vectors: Floats) -> NDArray[np.void]:
+    records = np.empty(len(vectors), _record(vectors.shape[1]))
+    largest = np.abs(vectors).max(axis=1)
+    records["scale"] = scales = np.where(largest, largest / 127, 1)
+    records["row"] = np.round(vectors / scales[:, None])
+    return records
