@@ -63,7 +63,6 @@ REFUSED = [
     ("a.yaml", "[" * 100_000, "nest"),
     ("a.json", "[" * 100_000, "nested"),
     ("a.yaml", b"PK\x03\x04\0\0", "not a text file"),
-    ("a.yaml", b" " * (MAX_BYTES + 1), "larger than 10 MB"),
 ]
 
 
@@ -98,3 +97,9 @@ def test_any_text_is_read_or_refused(text):
         assert parse_datafile(text).line() >= 1
     except ConfigError as error:
         assert "line" in str(error)
+
+
+def test_a_file_over_the_limit_is_refused(tmp_path):
+    (path := tmp_path / "a.yaml").write_bytes(b" " * (MAX_BYTES + 1))
+    with pytest.raises(ConfigError, match="larger than 10 MB"):
+        read_datafile(path)

@@ -227,9 +227,7 @@ def read_datafile(path: str | os.PathLike[str]) -> DataFile:
 
 
 def parse_datafile(data: bytes | str, name: str = "The text") -> DataFile:
-    """`name` goes into errors. If it ends in .json, YAML is not tried."""
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{name} is larger than {MAX_BYTES >> 20} MB. Check that it is the right file.")
+    """`name` goes into errors. If it ends in .json, YAML is not tried. Whoever reads the data limits its size."""
     if isinstance(data, bytes):
         if (encoding := encoding_of(data)) is None:
             raise ConfigError(f"{name} is not a text file. Save it as plain YAML or JSON.")
