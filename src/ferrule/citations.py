@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 import msgspec
 
@@ -31,6 +30,14 @@ def cited_ids(answer: str) -> list[str]:
     return list(dict.fromkeys(_ID.findall(answer.lower())))
 
 
+def from_line(line: str) -> Citation | None:
+    """None for a note to the model, or a line that was clipped."""
+    try:
+        return msgspec.json.decode(line, type=Citation)
+    except msgspec.DecodeError:
+        return None
+
+
 def cited(answer: str, messages: Sequence[AnyMessage]) -> list[Citation]:
     """The passages whose ids are in `answer`, in its order. An id that no search returned is left out."""
     wanted = cited_ids(answer)
@@ -46,8 +53,5 @@ def retrieved(messages: Sequence[AnyMessage]) -> dict[str, Citation]:
             continue
         found.update((one.id, one) for one in message.citations)
         if message.name.endswith(SEARCH_TOOL):
-            for line in message.content.split("\n"):
-                with suppress(msgspec.DecodeError):  # A note to the model, or a line that was clipped.
-                    one = msgspec.json.decode(line, type=Citation)
-                    found[one.id] = one
+            found.update((one.id, one) for one in map(from_line, message.content.split("\n")) if one)
     return found

@@ -111,6 +111,21 @@ def test_a_script_is_shown_with_its_changes_and_a_count_of_its_reads(capsys):
     assert "  · price(sku=9) → 18\n● run_code › order(sku=7)\n  → ordered\n  · and 15 × price\n" in shown
 
 
+def test_a_script_is_shown_once_however_often_it_asks(capsys, monkeypatch):
+    @tool(approval=True)
+    def order(sku: int) -> str:
+        return "ordered"
+
+    monkeypatch.setattr("ferrule.terminal.Screen.can_ask", True)
+    monkeypatch.setattr("ferrule.terminal.Screen.ask", lambda screen, pending: True)
+    model = ScriptedModel(
+        [scripted("run_code", code="for sku in (1, 2):\n    await order(sku=sku)"), "Done."]
+    )
+    Agent(model, tools=CodeMode([order])).print_response("Order.")
+    shown = capsys.readouterr().out
+    assert (shown.count("│ for sku"), shown.count("→ ordered")) == (1, 2)
+
+
 def test_sessions_show_prints_state_answers_and_nodes(ferrule, tmp_path):
     def book(context: RunContext) -> str:
         context.state["seat"] = once(lambda: "12A")

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from ferrule import Agent
 from ferrule.agentfile import load_agent
 from ferrule.cli import main
+from ferrule.knowledge import progress
 from ferrule.testing import ScriptedModel, call
 from ferrule.toolkits import CodeMode, KnowledgeTools
 from ferrule.workflow import Workflow
@@ -174,3 +175,18 @@ def test_a_passage_that_a_nested_run_found_is_cited_also_from_the_stored_session
     ]
     later = Agent(ScriptedModel([result.content]), tools=tools, store=store).run("Again?", session="s")
     assert later.citations == result.citations
+
+
+def test_unread_files_are_named_once_in_a_run_and_passages_are_shown_as_text(write, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "FIRST_SECONDS", 0)
+    write({"pay.pdf": pdf("Contents", "The salary is paid monthly."), "scan.pdf": pdf(SCAN)})
+    script = [call("search_knowledge", question="salary"), call("search_knowledge", question="paid"), "Done."]
+    agent = Agent(ScriptedModel(script * 2), tools=KnowledgeTools("docs", embedder=None))
+    agent.print_response("When?")
+    shown = capsys.readouterr().out
+    assert (
+        "Indexing docs" in shown and shown.count("● search_knowledge") == 2 and shown.count("scan.pdf") == 1
+    )
+    assert len(re.findall(r"→ \[s\w{6}\] docs/pay.pdf, page 2: The salary is paid monthly.\n", shown)) == 2
+    results = [one.content for one in agent.run("Again.").messages if one.role == "tool"]
+    assert ["scan.pdf" in one for one in results] == [True, False]

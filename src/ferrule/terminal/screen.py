@@ -18,8 +18,8 @@ from ferrule.run.spec import RunSpec
 from ferrule.runtime.streams import Stream
 from ferrule.terminal.calls import Line, call_heading, leaves_sandbox, question_lines, result_lines
 from ferrule.terminal.inputs import input_prompt, pending_lines, read_input
-from ferrule.terminal.scripts import SCRIPT_TOOL, ScriptReads, is_scripts_read, script_lines
-from ferrule.terminal.sources import source_lines
+from ferrule.terminal.scripts import SCRIPT_TOOL, ScriptDisplay, is_scripts_read
+from ferrule.terminal.sources import SearchDisplay, source_lines
 from ferrule.terminal.waiting import Waiting
 from ferrule.text.safe import printable, storable
 
@@ -52,10 +52,11 @@ class Screen:
         self._streamed = False
         self._reply: list[str] = []
         """The latest reply, as it was shown."""
-        self._reads = ScriptReads()
+        self._script = ScriptDisplay()
+        self._searches = SearchDisplay()
         self._args: dict[_Call, dict[str, Any]] = {}
         self._latest: _Call | None = None
-        """The call whose heading is the last line."""
+        """The call whose heading is the last line, but for notices."""
         self._running: dict[_Call, bool] = {}
         """Calls under way, and whether each declares its effects."""
         self._waiting: Waiting | None = None
@@ -98,8 +99,8 @@ class Screen:
                     self.show(event)
                     self.wait()
         finally:
-            self.lines(self._reads.summary())
-            self._reads.running.clear()
+            self.lines(self._script.summary())
+            self._script.running.clear()
             self._streamed = False
             self._running.clear()
         return stream.result
@@ -140,29 +141,34 @@ class Screen:
                 key = (source, event.call_id)
                 self._args[key], self._running[key] = event.args, bool(event.effects)
                 if is_scripts_read(source, event):
-                    self._reads.running.add(key)
+                    self._script.running.add(key)
                 else:
-                    self._heading(key, event.name, script_lines(event, self.width))
-            case CallFinished() if (key := (source, event.message.tool_call_id)) in self._reads.running:
-                self._reads.running.remove(key)
+                    self._heading(key, event.name, self._script.code_lines(key, event, self.width))
+            case CallFinished() if (key := (source, event.message.tool_call_id)) in self._script.running:
+                self._script.running.remove(key)
                 del self._running[key]
-                if line := list(self._reads.finished(event.message, self._args.pop(key), self.width)):
+                if line := list(self._script.finished(event.message, self._args.pop(key), self.width)):
                     self.lines(line)
             case CallFinished():
                 key = (source, event.message.tool_call_id)
-                if event.message.name == SCRIPT_TOOL and (summary := list(self._reads.summary())):
+                self._script.forget(key)
+                if event.message.name == SCRIPT_TOOL and (summary := list(self._script.summary())):
                     self.lines(summary)
                 # Calls that run together finish in any order, and a result must stand under its own call.
                 if self._latest != key:
                     self._heading(key, event.message.name)
                 self._running.pop(key, None)
+                args, whole = self._args.pop(key, None), self.is_expanded
                 self.lines(
-                    result_lines(event.message, self.width, self._args.pop(key, None), whole=self.is_expanded)
+                    self._searches.lines(event.message, self.width, whole=whole)
+                    or result_lines(event.message, self.width, args, whole=whole)
                 )
             case Nested():
                 self.show(event.event, f"{source}{printable(event.source)} › ")
             case Notice():
+                latest = self._latest
                 self.note(event.text)
+                self._latest = latest  # A call's result may follow its progress without a second heading.
             case Compacted():
                 self.note("Shortened the history that the model sees.")
             case ReplyRejected():

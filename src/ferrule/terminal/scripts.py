@@ -14,26 +14,34 @@ _SCRIPT_LINES = 30
 _LISTED_READS = 10
 
 
-def script_lines(call: CallStarted, width: int) -> Iterator[Line]:
-    code = call.args.get("code") if call.name == SCRIPT_TOOL else None
-    lines = styled_lines(code.strip("\n")) if isinstance(code, str) else []
-    yield from ((f"  │ {fit(line, width - 4)}", "") for line, _ in lines[:_SCRIPT_LINES])
-    if len(lines) > _SCRIPT_LINES:
-        yield f"  │ … {len(lines) - _SCRIPT_LINES} more lines", "dim"
-
-
 def is_scripts_read(source: str, call: CallStarted) -> bool:
     only_reads = "read" in call.effects and set(call.effects) <= {"read", "network"}
     return only_reads and source.endswith(f"{SCRIPT_TOOL} › ")
 
 
-class ScriptReads:
-    """Those of the script that is running."""
+class ScriptDisplay:
+    """The code and the reads of the script that is running."""
 
     def __init__(self) -> None:
         self.running: set[tuple[str, str]] = set()
+        self._shown: set[tuple[str, str]] = set()
         self._listed = 0
         self._unlisted: Counter[str] = Counter()
+
+    def code_lines(self, key: tuple[str, str], call: CallStarted, width: int) -> list[Line]:
+        """Only at its first start. It starts again after each question that one of its calls asks."""
+        code = call.args.get("code")
+        if call.name != SCRIPT_TOOL or not isinstance(code, str) or key in self._shown:
+            return []
+        self._shown.add(key)
+        lines = styled_lines(code.strip("\n"))
+        shown = [(f"  │ {fit(line, width - 4)}", "") for line, _ in lines[:_SCRIPT_LINES]]
+        more = len(lines) - _SCRIPT_LINES
+        return [*shown, (f"  │ … {more} more lines", "dim")] if more > 0 else shown
+
+    def forget(self, key: tuple[str, str]) -> None:
+        """The call has ended, and a later one may get the same id."""
+        self._shown.discard(key)
 
     def finished(self, result: ToolMessage, args: dict[str, Any], width: int) -> Iterator[Line]:
         if self._listed >= _LISTED_READS:

@@ -8,8 +8,10 @@ import os
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Unpack
+from weakref import WeakKeyDictionary
 
 from ferrule.citations import to_line
 from ferrule.errors import ConfigError, ToolError, needs_extra
@@ -83,6 +85,7 @@ class KnowledgeTools(Toolkit):
         self._index = Index(sources, open_database(location, SCHEMA), resolve_embedder(embedder))
         self._limit = limit
         self._allow = allow
+        self._told: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()
         super().__init__("knowledge", **options)
         self.instructions = _GUIDANCE if "search_knowledge" in self else ""
 
@@ -106,12 +109,21 @@ class KnowledgeTools(Toolkit):
             notes.append(
                 f"No passage matches, in {state.files:,} files." if state.files else "There are no documents."
             )
-        notes += [
-            f"[{one_line(f'{name} {why}', 400)}]" for name, why in list(state.unread.items())[:_NAMED_FILES]
-        ]
-        if len(state.unread) > _NAMED_FILES:
-            notes.append(f"[{len(state.unread) - _NAMED_FILES:,} more files could not be read.]")
-        return "\n".join([*map(to_line, found), *notes])
+        return "\n".join(
+            [*map(to_line, found), *notes, *self._warnings(state.unread, context, again=not found)]
+        )
+
+    def _warnings(self, unread: dict[str, str], context: RunContext, *, again: bool) -> list[str]:
+        """Once in a run. The next run is told again, since its history may have been shortened or rewound."""
+        notes = [f"[{one_line(f'{name} {why}', 400)}]" for name, why in islice(unread.items(), _NAMED_FILES)]
+        if len(unread) > _NAMED_FILES:
+            notes.append(f"[{len(unread) - _NAMED_FILES:,} more files could not be read.]")
+        if context.run is None or not notes:
+            return notes
+        told = self._told.setdefault(context.run, set())
+        new = [note for note in notes if again or note not in told]
+        told.update(notes)
+        return new
 
     def search(
         self,
