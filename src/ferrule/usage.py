@@ -23,22 +23,32 @@ class Usage(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """US dollars, when the provider itself said."""
     parts: tuple[Usage, ...] = ()
     """The requests of a sum. Each is priced alone, because prices have tiers."""
+    web_searches: int = 0
+    file_searches: int = 0
+    """These two count the calls of the provider's own tools, which have a fee each."""
 
     @classmethod
     def sum(cls, usages: Iterable[Usage]) -> Usage:
         parts = tuple(part for usage in usages for part in usage.parts or (usage,) if part != NO_USAGE)
-        inputs = outputs = cached = written = reasoning = 0
+        inputs = outputs = cached = written = reasoning = web = files = 0
         for part in parts:
             inputs += part.input_tokens
             outputs += part.output_tokens
             cached += part.cached_tokens
             written += part.cache_write_tokens
             reasoning += part.reasoning_tokens
-        return cls(inputs, outputs, cached, written, reasoning, parts=parts)
+            web += part.web_searches
+            files += part.file_searches
+        return cls(inputs, outputs, cached, written, reasoning, "", None, parts, web, files)
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    @property
+    def cached_share(self) -> float:
+        """How much of the input came from the provider's prompt cache, from 0 to 1."""
+        return self.cached_tokens / self.input_tokens if self.input_tokens else 0.0
 
     @property
     def cost(self) -> float | None:
@@ -64,6 +74,8 @@ class Usage(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
             output_tokens=self.output_tokens,
             cache_read_tokens=self.cached_tokens,
             cache_write_tokens=self.cache_write_tokens,
+            web_searches=self.web_searches or None,
+            storage_searches=self.file_searches or None,
         )
         try:
             return float(genai_prices.calc_price(tokens, model_id, provider_id=provider).total_price)

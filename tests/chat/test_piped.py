@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from ferrule.cli import main
-from tests.support.provider import Provider, call, error
+from tests.support.provider import Provider, Raw, call, error
 from tests.support.terminal import FERRULE
 
 
@@ -57,6 +57,16 @@ def test_errors_and_limits_do_not_end_the_chat(provider):
     ):
         assert expected in result.stderr
     assert (result.stdout, result.exit_code) == ("Done.\n", 4)
+
+
+def test_cost_shows_the_cached_share_and_counts_replies_that_were_not_kept(provider):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": 900}}
+    provider.script += [
+        Raw({"choices": [{"message": {"content": text}, "finish_reason": finish}], "usage": usage})
+        for text, finish in (("Hello.", "stop"), ("", "length"))
+    ]
+    said = chat("a\nb\n/cost\n", "--model", "openai:gpt-6-sol").stderr
+    assert "2,000 tokens, 1,800 cached (90%)" in said and "$0.0010" in said
 
 
 def test_model_cost_compact_and_new(provider):

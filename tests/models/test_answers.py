@@ -71,6 +71,13 @@ def test_claude_goes_on_after_a_pause_and_its_search_goes_back_unchanged(host):
     assert server.rejections == []
 
 
+def test_the_fee_for_claudes_searches_is_in_the_cost(host):
+    usage = {"input_tokens": 0, "output_tokens": 0, "server_tool_use": {"web_search_requests": 3}}
+    host(Raw({"content": [{"type": "text", "text": "A ring."}], "stop_reason": "end_turn", "usage": usage}))
+    result = Agent(Anthropic(provider_tools=["web_search"])).run("Hi")
+    assert (result.usage.web_searches, result.usage.cost) == (3, pytest.approx(0.03))
+
+
 def test_pauses_are_bounded(host):
     host(lambda body: claude(SEARCH, stop="pause_turn"))
     with pytest.raises(ModelError, match="pauses"):
@@ -112,6 +119,7 @@ def test_openais_search_shows_and_goes_back_unchanged(host):
         (ProviderCall("web_search", search["action"]),),
         (Source(**PAGE),),
     )
+    assert (reply.usage.web_searches, reply.usage.cost >= 0.01) == (1, True)
     model.invoke(["Hi", reply, "More"])
     assert server.requests[0]["tools"] == [{"type": "web_search"}, {"type": "image_generation"}]
     assert (server.requests[1]["input"][1:3], server.rejections) == ([search, message], [])
@@ -135,6 +143,7 @@ def test_geminis_search_shows_and_goes_back_unchanged(host):
         [{"queries": ["a"]}],
         (Source(**PAGE),),
     )
+    assert (reply.usage.web_searches, reply.usage.cost >= 0.01) == (1, True)
     model.invoke(["Hi", reply, "More"])
     assert server.requests[0]["tools"][1] == {"googleSearch": {}}
     assert server.requests[0]["toolConfig"] == {"includeServerSideToolInvocations": True}

@@ -12,7 +12,7 @@ from ferrule.messages import AIMessage, Instructions
 from ferrule.models import AzureOpenAI, OpenAIChat, resolve_model
 from ferrule.testing import ReplayDiverged, ScriptedModel, replay
 from ferrule.testing import call as scripted_call
-from ferrule.toolkits import ToolSearch
+from ferrule.toolkits import NoteTools, ToolSearch
 from ferrule.usage import Usage
 from tests.support.hosts import walk
 from tests.support.provider import call, error
@@ -251,6 +251,20 @@ def test_a_summary_is_asked_for_at_the_end_of_the_cached_prompt_or_else_from_a_t
     assert len(model.requests) == (23 if obeys else 24)
     assert model.requests[-1].messages[1].content.endswith("Gist.")
     assert not any(message.role == "tool" for message in result.messages)
+
+
+@pytest.mark.parametrize("cached", [0, 1])
+async def test_recalled_notes_stay_out_of_a_summary(tmp_path, cached):
+    notes = NoteTools(tmp_path / "notes.db", embedder=None)
+    await notes["record_note"].execute(text="Peanuts, once more.")
+    model = ScriptedModel(
+        lambda r: AIMessage("w " * 300, usage=Usage(cached_tokens=cached)), context_window=4000
+    )
+    agent = Agent(model, hooks=notes.reminder())
+    for _ in range(22):
+        await agent.arun("more", "s")
+    said = [str(request.messages) for request in model.requests]
+    assert len(said) == 23 and all(("Peanuts" in text) != ("Summarise" in text) for text in said)
 
 
 def test_a_summary_is_made_from_prompts_as_the_guardrail_of_the_new_agent_left_them():

@@ -12,9 +12,11 @@ from urllib.parse import quote
 
 import pytest
 
+from ferrule import Agent, Sessions
 from ferrule.errors import ConfigError
 from ferrule.server.studio import static
 from ferrule.server.studio.folder import Folder
+from ferrule.testing import ScriptedModel
 from ferrule.workflow import Workflow, example_files
 from tests.studio.running import RunningStudio
 from tests.support.provider import Provider, call
@@ -28,7 +30,8 @@ def ask(studio, method, path, body=None, **headers):
     connection.request(method, path, None if body is None else json.dumps(body), usual | headers)
     reply = connection.getresponse()
     reply.text = reply.read().decode()
-    reply.json = json.loads(reply.text) if reply.headers.get_content_type() == "application/json" else None
+    is_json = reply.text and reply.headers.get_content_type() == "application/json"
+    reply.json = json.loads(reply.text) if is_json else None
     connection.close()
     return reply
 
@@ -265,3 +268,16 @@ def test_a_message_keeps_a_sessions_own_agent_and_never_moves_it_to_this_folder(
         # The token must not become a user, or notes would be lost at each restart.
         assert finished(studio, "mine")["run"]["user"] is None
         assert "Rhyme." in str(provider.requests[-1]) and "calculate" not in str(provider.requests[-1])
+
+
+def test_a_title_is_kept_in_the_store_and_goes_with_its_session(studio):
+    store = studio.folder.parent / "s.db"
+    Agent(ScriptedModel(["Hello."]), store=store).run("Hi.", "titled")
+    for title in ("First-title", "Second-title"):
+        assert ask(studio, "PUT", "/studio/title?session=titled", {"title": title}).status == 204
+    sessions = Sessions(store)
+    assert finished(studio, "titled")["about"]["title"] == "Second-title"
+    assert finished(studio, sessions.fork("titled"))["about"]["title"] == "Hi."
+    assert sessions.rewind("titled").not_undone == []
+    sessions.delete("titled")
+    assert not any(b"-title" in file.read_bytes() for file in store.parent.glob("s.db*") if file.is_file())

@@ -422,3 +422,16 @@ def test_graphs_of_one_shape_are_told_apart_and_take_answers_that_are_not_text(l
         state.get_by_role("button").first.click()
         assert json.loads(state.locator("pre").inner_text()) == {"seen": [answer]}
     expect(ui.listed.locator(".name")).to_have_text(["replacing"] * 2)
+
+
+def test_a_reply_a_run_and_the_session_show_their_cached_share_and_cost(launch, visit):
+    usages = [Usage(20_000, 300, cached, model="anthropic:claude-sonnet-5-5") for cached in (0, 19_000)]
+    agent = Agent(
+        ScriptedModel([AIMessage("Hello.", usage=usage) for usage in usages]), store=default_store()
+    )
+    with ThreadPoolExecutor(1) as pool:
+        list(pool.map(agent.run, ["Hi.", "Again."], "ss"))
+    ui = visit(launch())
+    ui.show_sessions()
+    expect(ui.timeline.get_by_text(f"20,300 tokens · 95% cached · ${usages[1].cost:.4f}")).to_have_count(2)
+    expect(ui.timeline.get_by_text("40,600 tokens · 47% cached")).to_be_visible()

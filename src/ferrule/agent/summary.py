@@ -27,6 +27,17 @@ _SMALLEST_SHARE = 100
 _SMALLEST_PART = 500
 
 
+class _Question(Instructions, frozen=True):
+    """Asks for the summary at the end of the conversation itself."""
+
+
+def asks_for_summary(request: Request) -> bool:
+    first, last = request.messages[0], request.messages[-1]
+    return isinstance(last, _Question) or (
+        isinstance(first, SystemMessage) and first.content.startswith(_SUMMARISE[:60])
+    )
+
+
 class Summariser:
     """`allowance` is how many tokens one request may hold, and `length` how many the summary should have."""
 
@@ -66,7 +77,7 @@ class Summariser:
     async def summarise_in_place(self, ask: Callable[[AnyMessage], Awaitable[AIMessage]]) -> str | None:
         """Ask at the end of the conversation itself, which the provider has cached. None if that gives no summary."""
         try:
-            return self._read(await ask(Instructions(f"{self._task} {_ONLY_THE_SUMMARY}")))
+            return self._read(await ask(_Question(f"{self._task} {_ONLY_THE_SUMMARY}")))
         except ModelError:
             return None
 

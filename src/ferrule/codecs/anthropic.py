@@ -146,6 +146,8 @@ class AnthropicReader(Reader):
         thinking = (counts.get("output_tokens_details") or {}).get("thinking_tokens")
         inputs = counts.get("input_tokens", 0) + cached + written
         usage = self.usage(inputs, counts.get("output_tokens"), cached, written, thinking)
+        if searches := (counts.get("server_tool_use") or {}).get("web_search_requests"):
+            usage = msgspec.structs.replace(usage, web_searches=int(searches))
         return self.build(restore_keys(calls, self.request), usage, layout_of(slots))
 
 

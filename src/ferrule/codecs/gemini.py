@@ -147,6 +147,9 @@ class GeminiReader(Reader):
         inputs = counts.get("promptTokenCount", 0) + counts.get("toolUsePromptTokenCount", 0)
         outputs = counts.get("candidatesTokenCount", 0) + thoughts
         usage = self.usage(inputs, outputs, counts.get("cachedContentTokenCount"), 0, thoughts)
+        if queries:  # Before Gemini 3 the fee is for the reply, however many queries it took.
+            searches = len(set(filter(None, queries))) if self.codec.profile.signs_calls else 1
+            usage = msgspec.structs.replace(usage, web_searches=searches)
         return self.build(self._calls, usage, layout_of(self._slots))
 
 

@@ -139,6 +139,14 @@ class ResponsesReader(Reader):
             model=self._response.get("model"),
             billed=counts.get("cost"),
         )
+        if self._provider_calls:
+            # Opening a page that a search found, or looking in it, has no fee.
+            names = [
+                call.name for call in self._provider_calls if call.args.get("type", "search") == "search"
+            ]
+            usage = msgspec.structs.replace(
+                usage, web_searches=names.count("web_search"), file_searches=names.count("file_search")
+            )
         return self.build(calls, usage, layout_of(slots))
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Unpack
 import msgspec
 from pydantic import Field
 
-from ferrule.agent.run import AgentRun
+from ferrule.agent.summary import asks_for_summary
 from ferrule.errors import ConfigError, ModelError, ToolError, needs_extra
 from ferrule.hooks import Hook
 from ferrule.knowledge.notebooks import Note, Notebook, Notebooks
@@ -192,10 +192,11 @@ class _Reminder(Hook):
         messages = request.messages
         prompts = (at for at in range(len(messages) - 1, -1, -1) if is_from_user(messages[at]))
         at = next(prompts, None)
-        is_for_summary = isinstance(context.run, AgentRun) and request.memo is not context.run.memo
-        if at is None or is_for_summary or not messages[at].content.strip():
+        if at is None or not messages[at].content.strip():
             return await proceed(request)
         prompt = messages[at]
+        if asks_for_summary(request):  # A summary is stored, and would outlast a note that is forgotten.
+            return await proceed(replace(request, cache_before=[prompt]))
         # The same for all of a run's requests, even if it records a note meanwhile.
         is_new = request.memo.get(self, (None,))[0] != prompt
         if is_new:

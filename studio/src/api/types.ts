@@ -3,6 +3,7 @@
 export interface Usage {
   input_tokens: number;
   output_tokens: number;
+  cached_tokens: number;
   cost: number | null;
 }
 
@@ -93,6 +94,7 @@ export type JournalRecord = { at: number } & (
   | { type: "resumed" }
   | { type: "steered"; message: Message }
   | { type: "configured"; model: string; system: string; tools: { name: string }[] }
+  | { type: "instructed"; texts: string[]; late: number[] }
   | { type: "model_replied"; message: Reply; seconds: number }
   | { type: "model_used"; usage: Usage }
   | { type: "reply_rejected"; feedback: string }

@@ -144,6 +144,11 @@ class Reader {
         const text = `${record.system}\n\nTools: ${tools}`.trim();
         return this.add({ kind: "instructions", title: "Instructions", text, isMinor: true });
       }
+      case "instructed": {
+        if (!record.late.length) return; // All of them are in the system prompt.
+        const text = record.late.map((at) => record.texts[at]).join("\n\n");
+        return this.add({ kind: "instructions", title: "Changed instructions", text, isMinor: true });
+      }
       case "resumed":
         return this.note("Resumed", { isMinor: true });
       case "model_used":

@@ -65,11 +65,12 @@ export function statusOf({ phase, position, cutBy, isSettled, pending }: Work, r
 
 /** The cost is unknown if that of any part is. */
 export function totalUsage(steps: Step[]): Usage {
-  const total: Usage = { input_tokens: 0, output_tokens: 0, cost: 0 };
+  const total: Usage = { input_tokens: 0, output_tokens: 0, cached_tokens: 0, cost: 0 };
   for (const { usage } of steps) {
     if (!usage) continue;
     total.input_tokens += usage.input_tokens;
     total.output_tokens += usage.output_tokens;
+    total.cached_tokens += usage.cached_tokens;
     total.cost = total.cost === null || usage.cost === null ? null : total.cost + usage.cost;
   }
   return total;

@@ -66,6 +66,7 @@ export function Timeline({ session }: { session: string }) {
               User <code>{about.user}</code>
             </span>
           )}
+          {runs.length > 1 && <Tokens usage={totalUsage(runs.flatMap((run) => run.steps))} />}
         </p>
         {family.length > 1 && <Family members={family} current={session} />}
         <RunState journal={journal} />

@@ -14,7 +14,7 @@ from ferrule.cli.options import AgentFlags
 from ferrule.cli.outcome import resume_command, show_pending
 from ferrule.cli.printing import show
 from ferrule.errors import ConfigError, FerruleError, LimitReached, suggest
-from ferrule.journal.records import AnyRecord, CallFinished, Compacted, ModelReplied
+from ferrule.journal.records import AnyRecord, CallFinished, Compacted, ModelReplied, ModelUsed
 from ferrule.journal.state import State
 from ferrule.journal.store import new_id
 from ferrule.messages import AIMessage, HumanMessage
@@ -244,12 +244,14 @@ class Chat:
     def _cost(self) -> None:
         records = self.records()  # What was undone was paid for too.
         replies = [record.message.usage for record in records if isinstance(record, ModelReplied)]
-        others = [r.usage for r in records if isinstance(r, CallFinished | Compacted) and r.usage]
+        others = [r.usage for r in records if isinstance(r, CallFinished | Compacted | ModelUsed) and r.usage]
         usage = Usage.sum([*replies, *others])
+        searches = usage.web_searches + usage.file_searches
         cost, window = usage.cost, getattr(self.agent.model, "context_window", None)
         rows = {
-            "Input": f"{usage.input_tokens:,} tokens, {usage.cached_tokens:,} cached",
+            "Input": f"{usage.input_tokens:,} tokens, {usage.cached_tokens:,} cached ({usage.cached_share:.0%})",
             "Output": f"{usage.output_tokens:,} tokens",
+            **({"Searches": f"{searches:,} by the provider"} if searches else {}),
             "Cost": "unknown, as a model has no listed price" if cost is None else f"${cost:.4f}",
             "History": f"about {self._state().view_tokens:,} tokens" + (f" of {window:,}" if window else ""),
         }

@@ -30,7 +30,7 @@ async def read_journal(
 ) -> Response:
     """The records from `after` on, and how the session stands. 204 if that is as in the answer stamped `seen`."""
     info = await find_info(caller.runs, session)
-    about = await (await Listing.read(caller.runs, studio)).describe(info)
+    about = await Listing(caller.runs, studio).describe(info)
     if (stamp := str(hash((info.records, *about.values())))) == seen:
         return Response(status_code=204)
     records = await caller.runs.records(session)

@@ -5,21 +5,21 @@ A session is named in the query, since one called `team/records` cannot be told 
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import time
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Response
 
+from ferrule.journal.labels import Label, lately_labelled, read_label, write_label
+from ferrule.journal.queries import session_info
 from ferrule.journal.records import AnyRecord, ModelReplied, RunStarted, Steered
 from ferrule.journal.store import CHILD_MARK, SessionInfo
 from ferrule.runtime.protected import redact
-from ferrule.runtime.threads import in_thread
 from ferrule.server import routes
 from ferrule.server.caller import Calling, json_response
 from ferrule.server.problems import no_session
 from ferrule.server.runs import Runs
-from ferrule.server.studio.labels import Key, Label, key_of
 from ferrule.server.studio.state import MAX_LISTED, Facts, InStudio, Studio
 from ferrule.server.summary import find_start
 from ferrule.sessions import Sessions
@@ -51,30 +51,29 @@ async def status_now(runs: Runs, info: SessionInfo) -> str:
 class Listing:
     runs: Runs
     studio: Studio
-    labels: dict[Key, Label]
+    _labels: dict[str, Label] = field(default_factory=dict)
 
-    @classmethod
-    async def read(cls, runs: Runs, studio: Studio) -> "Listing":
-        return cls(runs, studio, await in_thread(studio.labels.read))
-
-    def label(self, info: SessionInfo) -> Label:
-        return self.labels.get(key_of(info), Label())
+    async def label(self, session: str) -> Label:
+        if session not in self._labels:
+            self._labels[session] = await read_label(self.runs.store, session)
+        return self._labels[session]
 
     async def title(self, info: SessionInfo) -> str:
-        return self.label(info).title or (await self._facts(info, "")).graph or info.title or info.id
-
-    def _updated(self, info: SessionInfo) -> float:
-        return max(info.updated, self.label(info).forked)
+        return (
+            (await self.label(info.id)).title or (await self._facts(info, "")).graph or info.title or info.id
+        )
 
     async def latest(self) -> list[SessionInfo]:
         """A new fork comes first, however old its last record is."""
-        infos = await self.runs.store.sessions(limit=MAX_LISTED)
-        if len(infos) == MAX_LISTED:
-            oldest, listed = infos[-1].updated, set(map(key_of, infos))
-            for key, label in self.labels.items():
-                if label.forked > oldest and key not in listed:
-                    infos += [info for info in await self.runs.store.sessions(key[0]) if key_of(info) == key]
-        return sorted(infos, key=self._updated, reverse=True)
+        store = self.runs.store
+        infos = {info.id: info for info in await store.sessions(limit=MAX_LISTED)}
+        forked = {name: (await self.label(name)).forked for name in await lately_labelled(store, MAX_LISTED)}
+        for name in forked.keys() - infos.keys():
+            if forked[name] and (info := await session_info(store, name)):
+                infos[name] = info
+        return sorted(
+            infos.values(), key=lambda info: max(info.updated, forked.get(info.id, 0)), reverse=True
+        )
 
     async def _facts(self, info: SessionInfo, query: str) -> Facts:
         """Each session is read again only when it has grown, or for another search."""
@@ -97,7 +96,7 @@ class Listing:
         return facts.matches or any(query in name.casefold() for name in names)
 
     async def describe(self, info: SessionInfo) -> dict[str, Any]:
-        facts, label = await self._facts(info, ""), self.label(info)
+        facts, label = await self._facts(info, ""), await self.label(info.id)
         status = await status_now(self.runs, info)
         copied_from = facts.began_as if facts.began_as != info.id and CHILD_MARK not in info.id else None
         return {
@@ -105,7 +104,7 @@ class Listing:
             "title": await self.title(info),
             "status": "forked" if status == "unfinished" and label.cut == info.records else status,
             "created": info.created,
-            "updated": self._updated(info),
+            "updated": max(info.updated, label.forked),
             "folder": facts.folder,
             "user": facts.user,
             "parent": label.parent or copied_from,
@@ -126,7 +125,7 @@ def _said(records: Sequence[AnyRecord]) -> Iterator[str]:
 
 @router.get("/sessions")
 async def list_sessions(caller: Calling, studio: InStudio, limit: routes.Limit, query: str = "") -> Response:
-    listing, query = await Listing.read(caller.runs, studio), query.strip().casefold()
+    listing, query = Listing(caller.runs, studio), query.strip().casefold()
     found: list[dict[str, Any]] = []
     for info in await listing.latest():
         if len(found) < limit and (not query or await listing.matches(info, query)):
@@ -136,9 +135,10 @@ async def list_sessions(caller: Calling, studio: InStudio, limit: routes.Limit, 
 
 @router.get("/family")
 async def read_family(session: str, caller: Calling, studio: InStudio) -> Response:
-    listing = await Listing.read(caller.runs, studio)
+    listing = Listing(caller.runs, studio)
     members = await listing.family(await find_info(caller.runs, session))
-    members.sort(key=lambda info: listing.label(info).forked)
+    forked = {info.id: (await listing.label(info.id)).forked for info in members}
+    members.sort(key=lambda info: forked[info.id])
     return json_response([await listing.describe(info) for info in members])
 
 
@@ -146,26 +146,25 @@ async def read_family(session: str, caller: Calling, studio: InStudio) -> Respon
 async def rename(
     session: str, title: Annotated[str, Body(embed=True)], caller: Calling, studio: InStudio
 ) -> None:
-    info, listing = await find_info(caller.runs, session), await Listing.read(caller.runs, studio)
-    label = listing.label(info)._replace(title=one_line(redact(storable(title)), MAX_TITLE))
-    await in_thread(studio.labels.write, key_of(info), label)
+    info, listing = await find_info(caller.runs, session), Listing(caller.runs, studio)
+    label = (await listing.label(info.id))._replace(title=one_line(redact(storable(title)), MAX_TITLE))
+    await write_label(caller.runs.store, session, label)
 
 
 @router.post("/fork")
 async def fork(
     session: str, at: Annotated[int, Body(embed=True)], caller: Calling, studio: InStudio
 ) -> dict[str, str]:
-    original, listing = await find_info(caller.runs, session), await Listing.read(caller.runs, studio)
+    original, listing = await find_info(caller.runs, session), Listing(caller.runs, studio)
     number = len(await listing.family(original))
     made = await find_info(caller.runs, await Sessions(caller.runs.store).afork(session, at))
     title = f"Fork {number}: {_FORK_MARK.sub('', await listing.title(original))}"
-    await in_thread(studio.labels.write, key_of(made), Label(title, session, made.records, time()))
+    await write_label(caller.runs.store, made.id, Label(title, session, made.records, time()))
     return {"id": made.id}
 
 
 @router.delete("/session", status_code=204)
 async def delete(session: str, caller: Calling, studio: InStudio) -> None:
-    info = await find_info(caller.runs, session)
+    await find_info(caller.runs, session)
     await routes.delete_session(session, caller)
     studio.facts.pop(session, None)
-    await in_thread(studio.labels.remove, key_of(info))

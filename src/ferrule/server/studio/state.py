@@ -9,10 +9,8 @@ from fastapi import Depends, Request
 
 from ferrule.agent import Agent
 from ferrule.graph import CompiledGraph
-from ferrule.runtime.paths import data_folder
 from ferrule.server.recent import Recent
 from ferrule.server.studio.folder import Folder
-from ferrule.server.studio.labels import Labels
 
 CHAT = "chat"
 """The name under which the chat's agent is served."""
@@ -45,7 +43,6 @@ class Studio:
     rebuild: Callable[[dict[str, Any]], Agent]
     """The agent that another run's `origin` describes."""
     graphs: dict[str, CompiledGraph] = field(default_factory=dict)
-    labels: Labels = field(default_factory=lambda: Labels(data_folder()))
     facts: Recent[Facts] = field(default_factory=lambda: Recent(2 * MAX_LISTED))
     token: str = field(default_factory=lambda: secrets.token_urlsafe(32), repr=False)
     ticket: str = field(default_factory=lambda: secrets.token_urlsafe(32), repr=False)
