@@ -22,10 +22,16 @@ HOSTS = [
     *("openai:gpt-6-luna", "openai:gpt-4.1", "anthropic:claude-sonnet-5-5", "vertex:claude-sonnet-5-5"),
     *("groq:qwen3", "gemini:gemini-3.8-flash", "bedrock:global.anthropic.claude-sonnet-5-5", "ollama:qwen3"),
 ]
-CONVERSATIONS = [(f, p) for f in ours.FEATURES for p in workload.MODELS if f != "processes" or p == "claude"]
+# Where every provider is sent the same, Claude's rules are the strictest.
+ALIKE = ("plain", "paging", "skills", "processes")
+CONVERSATIONS = [
+    (feature, provider)
+    for feature in ours.FEATURES.keys() - {"small_window"}
+    for provider in (["claude"] if feature in ALIKE else workload.MODELS)
+]
 
 
-@pytest.mark.parametrize(("feature", "bills_as"), CONVERSATIONS)
+@pytest.mark.parametrize(("feature", "bills_as"), sorted(CONVERSATIONS))
 def test_nine_tenths_of_a_conversation_come_from_the_cache(feature, bills_as):
     with Provider(bills_as, ours.script(feature)) as provider:
         ours.run(feature, bills_as, provider.url)

@@ -15,6 +15,7 @@ from ferrule.toolkits import NoteTools, SkillTools, ToolSearch
 FEATURES = {
     "plain": "Everything kept",
     "window": "The last 60 messages",
+    "small_window": "The last 20 messages",
     "instructions": "An instruction that changes each turn",
     "search": "200 tools behind a search",
     "compaction": "Compaction, in a window of 12,000 tokens",
@@ -45,6 +46,8 @@ def build(feature: str, model: object, folder: Path) -> Agent:
     match feature:
         case "window":
             hooks.append(KeepLast(workload.WINDOW))
+        case "small_window":
+            hooks.append(KeepLast(20))
         case "instructions":
             instructions.append(lambda context: workload.changing_instruction(context.deps))
         case "search":
