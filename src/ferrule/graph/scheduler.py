@@ -22,7 +22,7 @@ from ferrule.run.run import Run
 from ferrule.run.spec import RunSpec
 from ferrule.runtime.blocking import on_callers_thread
 from ferrule.runtime.protected import redact
-from ferrule.runtime.threads import in_thread
+from ferrule.runtime.threads import in_thread_soon
 from ferrule.text.safe import clip, storable
 from ferrule.tools.base import Tool
 from ferrule.tools.context import RunContext
@@ -54,7 +54,7 @@ class NodeAttempt(Attempt):
             return function(*args) if first.setdefault("came", "thread") == "thread" else None
 
         try:
-            return await (on_callers_thread if self.is_alone else in_thread)(call)
+            return await (on_callers_thread if self.is_alone else in_thread_soon)(call)
         except asyncio.CancelledError:
             self.never_began = first.setdefault("came", "cancel") == "cancel"
             raise

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from ferrule.events import Emit, Event
 from ferrule.runtime import loops, threads
-from ferrule.runtime.threads import ThreadCall, in_thread
+from ferrule.runtime.threads import ThreadCall, in_thread_soon
 
 T = TypeVar("T")
 
@@ -151,11 +151,11 @@ def on_callers_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[
     """Run `function` on the thread that is blocked on this run, or on a worker when there is none."""
     caller = _caller.get()
     if caller is None or caller._has_left or caller._home["loop"] is not asyncio.get_running_loop():
-        return in_thread(function, *args)
+        return in_thread_soon(function, *args)
     token = _occupied.set((*_occupied.get(), caller))
     call = ThreadCall(function, args)
     _occupied.reset(token)
-    return caller._post(call)
+    return call.start(caller._mailbox.put)
 
 
 async def call_user_function(function: Callable[..., Any], *args: Any) -> Any:

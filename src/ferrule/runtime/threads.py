@@ -12,30 +12,58 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 MAX_THREADS = 512
+_BRIEF_SECONDS = 0.0005
 
 
 class ThreadCall:
     """A function for another thread to run, and the future that gets its outcome."""
 
-    __slots__ = ("_args", "_context", "_function", "future")
+    __slots__ = ("_args", "_context", "_function", "_outcome", "_waiter", "future")
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self._function = function
         self._args = args
         self._context = contextvars.copy_context()
         self.future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._waiter: list[threading.Lock] = []
+        """Whichever thread pops it decides: the outcome is handed over directly, or through the loop."""
+
+    def start(self, send: Callable[["ThreadCall"], None]) -> asyncio.Future[Any]:
+        """Have `send` pass it to its thread, and give it half a millisecond to end before the loop goes on.
+
+        Most of users' functions take less, and waking a loop from another thread costs more than they do.
+        """
+        ended = threading.Lock()
+        ended.acquire()
+        self._waiter.append(ended)
+        send(self)
+        try:
+            ended.acquire(timeout=_BRIEF_SECONDS)
+        finally:
+            if not self._take_waiter():
+                complete(self.future, *self._outcome)
+        return self.future
+
+    def _take_waiter(self) -> "threading.Lock | None":
+        try:
+            return self._waiter.pop()
+        except IndexError:
+            return None
 
     def run(self) -> None:
         if self.future.cancelled():
             return
-        outcome: tuple[Any, BaseException | None]
+        self._outcome: tuple[Any, BaseException | None]
         try:
-            outcome = (self._context.run(self._function, *self._args), None)
+            self._outcome = (self._context.run(self._function, *self._args), None)
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
                 raise
-            outcome = (None, error)
-        settle(self.future, *outcome)
+            self._outcome = (None, error)
+        if ended := self._take_waiter():
+            ended.release()
+        else:
+            settle(self.future, *self._outcome)
 
     def abandon(self) -> None:
         """For a thread that will run no more functions."""
@@ -104,6 +132,15 @@ def in_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
     job = ThreadCall(function, args)
     _pool.submit(job.run)
     return job.future
+
+
+def in_thread_soon(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+    """`in_thread` for a function that may well be quick. The future may be done already."""
+    return ThreadCall(function, args).start(_submit)
+
+
+def _submit(call: ThreadCall) -> None:
+    _pool.submit(call.run)
 
 
 def on_store_thread(function: Callable[[], None]) -> None:

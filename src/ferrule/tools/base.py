@@ -13,7 +13,7 @@ from ferrule.errors import ConfigError, FerruleError, ToolError, refuse_unknown,
 from ferrule.messages import ToolCall, ToolMessage
 from ferrule.runtime.blocking import call_user_function, on_callers_thread, run_blocking
 from ferrule.runtime.signatures import inspect_signature
-from ferrule.runtime.threads import in_thread
+from ferrule.runtime.threads import in_thread_soon
 from ferrule.tools.context import RunContext
 from ferrule.tools.result import MAX_RESULT_CHARS, TimedOut, ToolResult, to_failure, to_result
 from ferrule.tools.schema import Schema, compile_schema, object_schema, repair
@@ -235,7 +235,7 @@ class Tool:
             if self.is_async:
                 outcome = self._call(arguments, context)
             else:
-                place = in_thread if self.read_only or self.timeout else on_callers_thread
+                place = in_thread_soon if self.read_only or self.timeout else on_callers_thread
                 outcome = await place(self._call_plain, arguments, context)
                 if isinstance(outcome, ToolResult):
                     return outcome
