@@ -6,6 +6,7 @@ import asyncio
 import builtins
 import os
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -20,6 +21,7 @@ from ferrule.journal.journal import Journal
 from ferrule.journal.queries import read_recent, session_info, sessions_of
 from ferrule.journal.records import (
     AnyRecord,
+    CallFinished,
     CallStarted,
     Checkpointed,
     FileChanged,
@@ -259,6 +261,10 @@ class _Cut:
 
     def lasting_calls(self, files: bool, covered: set[str]) -> list[CallStarted]:
         restored = {change.call_id for change in self.undone(FileChanged)} if files else set()
+        # Of a call that started twice, the result speaks only for the second try.
+        tries = Counter(start.call_id for start in self.undone(CallStarted))
+        ends = (end.message.tool_call_id for end in self.undone(CallFinished) if end.no_effect)
+        covered = covered | {id for id in ends if tries[id] == 1}
         return [
             start
             for start in {start.call_id: start for start in self.undone(CallStarted)}.values()

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from ferrule import Agent
 from ferrule.errors import FerruleError
 from ferrule.testing import ScriptedModel, call
-from ferrule.toolkits import FileTools, PythonTools, ShellTools
+from ferrule.toolkits import FileTools, HttpTools, PythonTools, ShellTools
 from tests.support.processes import until
 from tests.support.workspace import GIT, Chat, bash, sh, tree, work  # noqa: F401 (a fixture)
 
@@ -95,6 +95,19 @@ def test_file_tools_commands_and_python_are_undone_together():
     assert (results[1], results[4]) == ("[Created: out/. Changed: f.]", "[Deleted: f.]")
     assert [os.path.relpath(path) for path in chat.undo().removed] == ["new/deep/g", "out/x"]
     assert tree() == before
+
+
+def test_calls_that_changed_nothing_are_not_listed_as_not_undone():
+    Path("f").write_text("same")
+    chat = Chat([FileTools(), ShellTools(), HttpTools(["listed.test"])])
+    chat.turn(
+        call("write_file", path="../outside", content="x"),
+        call("write_file", path="f", content="same"),
+        call("edit_file", path="f", old_str="missing", new_str="x"),
+        bash(" "),
+        call("http_post", url="https://other.test/"),
+    )
+    assert chat.undo().not_undone == []
 
 
 def test_the_users_later_work_stays():

@@ -221,7 +221,8 @@ def _finished(
         inner = [one for fold in attempt.completed if isinstance(fold, State) for one in fold.messages]
         message = replace(message, citations=tuple(cited(result.full or result.content, inner)))
     usage, excused = (attempt.usage, attempt.excused) if attempt else (open.usage, 0)
-    record = CallFinished(message, round(time.monotonic() - began, 4), result.full, usage, excused, handoff)
+    seconds = round(time.monotonic() - began, 4)
+    record = CallFinished(message, seconds, result.full, usage, excused, handoff, no_effect=result.no_effect)
     return run.finished_record(record, result)
 
 

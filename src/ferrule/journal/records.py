@@ -196,6 +196,8 @@ class CallFinished(Record, frozen=True, tag="call_finished", gc=False):
     """The agent that has the conversation from here on."""
     value: Any = None
     """What a script gets of the result, the variables that one left, or the `Command` that a tool gave its graph."""
+    no_effect: bool = False
+    """The tool was refused before it changed anything, or had nothing to change."""
 
 
 class HandoffRefused(Record, frozen=True, tag="handoff_refused"):
