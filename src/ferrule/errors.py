@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ferrule.messages import AIMessage
+    from ferrule.usage import Usage
 
 
 class FerruleError(Exception):
@@ -43,6 +44,14 @@ class ModelError(FerruleError):
 
 class ContextOverflow(ModelError):
     """The request does not fit the model's window."""
+
+
+class EmptyReplies(ModelError):
+    """Every request went through, and was paid for, but the model said nothing."""
+
+    def __init__(self, message: str, *, usage: Usage | None = None) -> None:
+        super().__init__(message, retryable=True)
+        self.usage = usage
 
 
 class LimitReached(FerruleError):

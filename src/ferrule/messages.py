@@ -72,6 +72,8 @@ class Media(Struct, frozen=True, omit_defaults=True):
 
 def take_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
     """`value` with a label in place of each `Media` inside it, and those files. With none, `value` itself."""
+    if type(value) is str:
+        return value, ()
     found: list[Media] = []
 
     def label(item: Any, depth: int) -> Any:

@@ -40,7 +40,9 @@ class Config(Struct, frozen=True):
         """The latest run's own schema, else this agent's, else that of the agent that has the conversation."""
         if state.run and state.run.output_schema is not None:
             return OutputSchema(state.run.output_schema)
-        return self.output or self.handoffs.get(state.agent or "", self).output
+        if self.output or state.agent is None:
+            return self.output
+        return self.handoffs.get(state.agent, self).output
 
     def toolsets(self) -> list[ToolSet]:
         """Its own, and those of everyone who works for it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import UNSET
@@ -193,12 +193,12 @@ class AgentRun(Run[RunResult[Any]]):
     @property
     def output(self) -> OutputSchema | None:
         options, start = self.spec.options, self.state.run
-        if "output" not in options and start and start.output_schema is not None:
-            options = self.spec.options = {
-                **options,
-                "output": self.root.output_of(self.state),
-            }  # Compiled once.
-        return options.get("output") or self.root.output_of(self.state)
+        if "output" in options:
+            return cast(OutputSchema, options["output"])
+        output = self.root.output_of(self.state)
+        if start and start.output_schema is not None:
+            self.spec.options = {**options, "output": output}  # So that it is compiled once.
+        return output
 
     @property
     def settings(self) -> dict[str, Any]:

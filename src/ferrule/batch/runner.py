@@ -24,13 +24,21 @@ from ferrule.batch.plan import BatchPlan
 from ferrule.batch.request import RowRequest
 from ferrule.batch.results import BLOCKED, Outcome, failed_if_no_answer
 from ferrule.batch.trace import calls_of, seconds_of
-from ferrule.errors import Blocked, ConfigError, ContextOverflow, FerruleError, ModelError, StoreError
+from ferrule.errors import (
+    Blocked,
+    ConfigError,
+    ContextOverflow,
+    EmptyReplies,
+    FerruleError,
+    ModelError,
+    StoreError,
+)
 from ferrule.events import Emit
 from ferrule.journal.records import AnyRecord, CallStarted, ModelReplied
 from ferrule.journal.state import State
 from ferrule.journal.store import child_sessions, live_records
 from ferrule.models import Fallback, Local
-from ferrule.models.hosted import EmptyReplies, HostedModel
+from ferrule.models.hosted import HostedModel
 from ferrule.run.spec import RunSpec
 from ferrule.runtime.threads import in_thread
 from ferrule.text.safe import storable

@@ -15,6 +15,7 @@ from ferrule.cli.printing import print_json, print_table, remark, show
 from ferrule.errors import ConfigError, SessionBusy, SessionNotFound
 from ferrule.journal import graph_records as g
 from ferrule.journal import records as r
+from ferrule.journal.labels import read_label
 from ferrule.journal.store import Store, live_records
 from ferrule.runtime.blocking import run_blocking
 from ferrule.runtime.paths import default_store
@@ -51,13 +52,19 @@ def command() -> None:
 @store_option
 def list_sessions(limit: int, as_json: bool, store: str | None) -> None:
     """List sessions, the latest first."""
-    found = _open(store).list(limit + 1)
+    sessions = _open(store)
+    found = [
+        msgspec.structs.replace(
+            info, title=run_blocking(read_label(sessions.store, info.id)).title or info.title
+        )
+        for info in sessions.list(limit + 1)
+    ]
     if as_json:
         print_json(msgspec.to_builtins(found[:limit]))
     elif not found:
         remark("There are no sessions yet. `ferrule run` starts one.")
     else:
-        rows = [("SESSION", "UPDATED", "STATUS", "FIRST PROMPT")]
+        rows = [("SESSION", "UPDATED", "STATUS", "TITLE")]
         rows += [
             (info.id, _when(info.updated), info.status, one_line(info.title, 60)) for info in found[:limit]
         ]

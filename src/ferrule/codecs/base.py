@@ -69,6 +69,12 @@ class Target(NamedTuple):
         return f"{self.provider}:{self.model}@{self.host}"
 
 
+class _Offer(NamedTuple):
+    tools: tuple[ToolSpec, ...]
+    encoded: list[Raw]
+    by_wire_name: dict[str, ToolSpec]
+
+
 class Codec(ABC):
     name: ClassVar[str]
     """The key of its entry in `AIMessage.native`."""
@@ -80,6 +86,7 @@ class Codec(ABC):
     min_output: ClassVar[int] = 1
     """The lowest limit on a reply that the protocol takes."""
     _tools: ClassVar[WeakKeyDictionary[ToolSpec, Raw]]
+    _last_offer = _Offer((), [], {})
 
     window: int | None = None
     """The context window that requests ask for, where the protocol has that."""
@@ -125,7 +132,10 @@ class Codec(ABC):
             and self.target.provider not in ON_OWN_HARDWARE
         ):
             request = with_found_tools(self, request)
-        body = self.body(self._asking_for_call(request)) | (fields or {})
+        has_choice = request.tool_choice or self.target.tool_choice
+        body = self.body(self._asking_for_call(request) if has_choice else request)
+        if fields:
+            body |= fields
         if self.target.extra_body:
             body = merge(body, self.target.extra_body)
         if request.sampling:
@@ -197,7 +207,7 @@ class Codec(ABC):
         return now
 
     def _encoded_message(self, message: AnyMessage, request: Request) -> Encoded:
-        return message, [Raw(encode(item)) for item in self.message(self._with_fit_files(message, request))]
+        return message, [*map(Raw, map(encode, self.message(self._with_fit_files(message, request))))]
 
     def has_new_files(self, request: Request) -> bool:
         """Whether there are files in the messages that the run has added since the last request."""
@@ -233,11 +243,18 @@ class Codec(ABC):
         return file
 
     def tools(self, request: Request) -> list[Raw]:
-        sent, encoded = request.memo.get((self, "tools"), ((), []))
-        if (tools := tuple(request.tools)) is not sent:
+        return list(self._offer(request).encoded)
+
+    def tools_by_wire_name(self, request: Request) -> Mapping[str, ToolSpec]:
+        return self._offer(request).by_wire_name
+
+    def _offer(self, request: Request) -> _Offer:
+        """An agent offers the same tuple of tools in every request of every run."""
+        offer, tools = self._last_offer, tuple(request.tools)
+        if offer.tools is not tools:
             encoded = [self._encoded_tool(tool) for tool in tools]
-            request.memo[self, "tools"] = tools, encoded
-        return list(encoded)
+            offer = self._last_offer = _Offer(tools, encoded, {wire_name(tool.name): tool for tool in tools})
+        return offer
 
     def _encoded_tool(self, tool: ToolSpec) -> Raw:
         try:

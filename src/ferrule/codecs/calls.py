@@ -187,6 +187,8 @@ class CallAssembler:
         return None if text and not same_id and draft.is_complete else draft
 
     def finish(self, *, cut_off: bool) -> list[ToolCall]:
+        if not self._drafts:
+            return []
         distinct: dict[object, _Draft] = {}
         for draft in self._drafts:
             # Some hosts send a call once more, under its id but at another index.

@@ -1,5 +1,8 @@
 """Requests in OpenAI's Chat Completions protocol, which most hosts speak."""
 
+from itertools import chain
+from operator import itemgetter
+
 from msgspec import Raw
 
 from ferrule.codecs.base import CHOICES, NOTHING, Codec, Encoded
@@ -18,6 +21,7 @@ from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Media, SystemM
 from ferrule.protocols import Request, ToolSpec
 
 _BRIDGE = Raw(encode({"role": "assistant", "content": NOTHING}))
+_items = itemgetter(1)
 
 
 class ChatCodec(Codec):
@@ -85,12 +89,15 @@ class ChatCodec(Codec):
         return {**same, "max_tokens": limit, "seed": self.target.quirks.seed_field}
 
     def _history(self, request: Request) -> list[Raw]:
-        history: list[Raw] = []
+        encoded, alternates = self._marked_messages(request), self.target.quirks.alternates
+        history: list[Raw] = [*chain.from_iterable(map(_items, encoded))]
+        if len(history) == len(encoded) and not alternates:
+            return history
+        history = []
         # Results take only text and nothing may stand between them, so their files follow the last one.
         files: list[Raw] = []
-        alternates = self.target.quirks.alternates
         last = ""
-        for message, items in self._marked_messages(request):
+        for message, items in encoded:
             if message.role == "tool":
                 files += items[1:]
             elif files or (alternates and message.role == "user" and last in ("user", "tool")):

@@ -105,7 +105,7 @@ class ChatReader(TextReader):
             if not thought:
                 self.think(detail.get("text") or detail.get("summary") or "")
         if isinstance(delta.content, str):
-            self.add_text(delta.content)
+            (self.add_whole_text if whole else self.add_text)(delta.content)
         elif delta.content:
             self._add_chunks(delta.content)
         for call in delta.tool_calls or ():
@@ -161,7 +161,7 @@ class ChatReader(TextReader):
                 {key: "".join(value) if isinstance(value, _Pieces) else value for key, value in block.items()}
                 for block in self._details
             ]
-        elif form := "think" if self.thoughts.found else self._reasoning_form:
+        elif form := "think" if self.has_think_tags else self._reasoning_form:
             native["reasoning"] = form
         if self._fields:
             native["fields"] = self._fields

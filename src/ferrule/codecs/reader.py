@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ferrule.codecs.failures import Failure, ended_early, read_failure
 from ferrule.codecs.framing import EventFramer, Framer
-from ferrule.codecs.wire import Json, encode, wire_name
+from ferrule.codecs.wire import Json, encode
 from ferrule.events import Event, Notice, ReasoningDelta, TextDelta
 from ferrule.messages import AIMessage, Finish, ProviderCall, Source, ToolCall
 from ferrule.protocols import Request
@@ -134,25 +134,34 @@ class Reader(ABC):
         if url and url not in self._sources:
             self._sources[url] = Source(url, title or "")
 
-    def usage(self, *counts: int | None, model: str | None = None, billed: float | None = None) -> Usage:
-        """From input, output, cached, cache-write and reasoning tokens."""
+    def usage(
+        self,
+        inputs: int | None,
+        outputs: int | None,
+        cached: int | None,
+        written: int | None,
+        reasoning: int | None,
+        *,
+        model: str | None = None,
+        billed: float | None = None,
+    ) -> Usage:
         target = self.codec.target
         # The name of an Azure deployment says nothing of its price.
         priced = model if model and target.provider == "azure" else target.model
-        inputs, outputs, cached, written, reasoning = (int(count or 0) for count in counts)
+        counts = int(inputs or 0), int(outputs or 0), int(cached or 0), int(written or 0), int(reasoning or 0)
         billed = billed if target.quirks.reports_cost else None
-        return Usage(inputs, outputs, cached, written, reasoning, f"{target.provider}:{priced}", billed)
+        return Usage(*counts, f"{target.provider}:{priced}", billed)
 
     def build(self, calls: list[ToolCall], usage: Usage, native: Json) -> AIMessage:
         if self.stop == "refusal":
             calls = []
-        if calls:
-            names = {wire_name(tool.name): tool.name for tool in self.request.tools}
-            for call in calls:
-                call["name"] = names.get(call["name"], call["name"])
+        echoes = bool(native)
+        for call in calls:
+            if tool := self.codec.tools_by_wire_name(self.request).get(call["name"]):
+                call["name"] = tool.name
+            echoes = echoes or "extra" in call
         if self._sources:
             self._events.append(Notice(f"Sources: {' '.join(self._sources)}"))
-        echoes = native or any("extra" in call for call in calls)
         return AIMessage(
             "".join(self.text),
             calls,

@@ -3,7 +3,6 @@
 from ferrule.codecs.base import Codec
 from ferrule.codecs.markup import MarkupFilter, ThinkFilter, opens_in_thought
 from ferrule.codecs.reader import Reader
-from ferrule.codecs.wire import wire_name
 from ferrule.messages import ToolCall
 from ferrule.protocols import Request
 
@@ -11,19 +10,34 @@ from ferrule.protocols import Request
 class TextReader(Reader):
     def __init__(self, codec: Codec, request: Request) -> None:
         super().__init__(codec, request)
-        self.offered = {wire_name(tool.name): tool for tool in request.tools}
+        self.offered = codec.tools_by_wire_name(request)
         self._written: list[str] = []
-        self._start_text()
+        self._markup: MarkupFilter | None = None
+        self._thoughts: ThinkFilter | None = None
+        """Both are made when there is text for them."""
 
-    def _start_text(self) -> None:
+    @property
+    def has_think_tags(self) -> bool:
+        return self._thoughts is not None and self._thoughts.found
+
+    def _start_text(self) -> ThinkFilter:
         may_call = self.offered and self.codec.tool_choice(self.request) != "none"
         self._markup = MarkupFilter(self.offered) if may_call else None
-        self.thoughts = ThinkFilter()
+        self._thoughts = ThinkFilter()
+        return self._thoughts
+
+    def add_whole_text(self, text: str) -> None:
+        """All of a reply's text. Without a tag in it, there is nothing to filter."""
+        if "<" in text or self._thoughts:
+            self.add_text(text)
+        else:
+            self.say(text)
 
     def add_text(self, text: str) -> None:
-        if not self.thoughts.passing:
+        thoughts = self._thoughts or self._start_text()
+        if not thoughts.passing:
             self._written.append(text)
-            thought, text = self.thoughts.feed(text)
+            thought, text = thoughts.feed(text)
             self.think(thought)
         elif not self.reasoning:
             self._written.append(text)
@@ -31,9 +45,11 @@ class TextReader(Reader):
 
     def finish_text(self, calls: list[ToolCall]) -> list[ToolCall]:
         """The calls that the host parsed, and those that it left in the text."""
+        if self._thoughts is None:
+            return calls
         if not self.reasoning and opens_in_thought(written := "".join(self._written)):
             self._read_again_as_thought(written)
-        thought, text = self.thoughts.finish()
+        thought, text = self._thoughts.finish()
         self.think(thought)
         self.say(self._markup.feed(text) if self._markup else text)
         if not self._markup:

@@ -1,12 +1,14 @@
 """A history in which the user has a turn before each of the assistant's, as when one agent follows another."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 from ferrule.messages import AnyMessage, HumanMessage
 from ferrule.protocols import Request
 
 _BEGIN = HumanMessage("Begin.")
 _CONTINUE = HumanMessage("Continue.")
+_role = attrgetter("role")
 
 
 def with_user_turns(request: Request) -> Request:
@@ -14,6 +16,10 @@ def with_user_turns(request: Request) -> Request:
 
     The added turn keeps its place once a reply follows it, because caches and signed reasoning depend on the prefix.
     """
+    # Searching the roles as text spares a long history a loop at each step. Its two ends count as the assistant's.
+    roles = "".join(map(_role, request.messages)).replace("system", "")
+    if "assistantassistant" not in f"assistant{roles}assistant":
+        return request
     messages: list[AnyMessage] = []
     last = ""
     for message in request.messages:

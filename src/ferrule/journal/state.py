@@ -219,7 +219,8 @@ class State(Fold[OpenCall]):
         return compacted_view(self.messages, self.prompt_index, cut, skills)
 
     def apply(self, record: AnyRecord, position: int) -> None:
-        self.status, self.was_rejected = None, False
+        self.status = None
+        self.was_rejected = False
         match record:
             case ModelReplied():
                 self._replied(record)
@@ -284,7 +285,7 @@ class State(Fold[OpenCall]):
         self.answer = self.delivered = None
         self.messages.append(message)
         self.view.append(message)
-        if is_skill(message) and message.content not in self.skills:
+        if type(message) is ToolMessage and is_skill(message) and message.content not in self.skills:
             self.skills = [*self.skills, message.content]
         self.view_tokens += tokens(message)
 
@@ -369,7 +370,7 @@ class State(Fold[OpenCall]):
             failures[same] = failures.get(same, 0) + 1
 
     def _close_turn(self) -> None:
-        for message in (*self._results(), *self._late):
+        for message in (*self._results(), *self._late) if self.calls else self._late:
             self._add(message)
         self.calls, self._late, self._unfinished = {}, [], 0
         self.agent, self.handoff = self.handoff or self.agent, None

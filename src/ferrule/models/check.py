@@ -9,10 +9,9 @@ from typing import Literal
 
 import msgspec
 
-from ferrule.errors import ConfigError, ModelError
+from ferrule.errors import ConfigError, EmptyReplies, ModelError
 from ferrule.events import Event, Notice, TextDelta
 from ferrule.messages import AIMessage, AnyMessage, HumanMessage, Media, SystemMessage, ToolMessage
-from ferrule.models.hosted import EmptyReplies
 from ferrule.protocols import Model, Request
 from ferrule.text.safe import one_line
 from ferrule.tools import tool
@@ -66,7 +65,8 @@ class _Check:
                 )
                 finding.outcome, finding.detail = "unable", one_line(said, 80)
         except EmptyReplies as empty:
-            finding.outcome, finding.detail, finding.usage = "unable", "It said nothing", empty.usage
+            finding.outcome, finding.detail = "unable", "It said nothing"
+            finding.usage = empty.usage or finding.usage
         except (ModelError, ConfigError) as error:
             finding.outcome, finding.detail = "failed", str(error)
         finding.seconds = round(time.monotonic() - began, 2)

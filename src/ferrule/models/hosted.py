@@ -29,7 +29,7 @@ from ferrule.codecs.reader import Pause, join_replies
 from ferrule.codecs.refusals import Refused, remedies
 from ferrule.codecs.turns import with_user_turns
 from ferrule.codecs.wire import Json
-from ferrule.errors import ConfigError, ModelError, suggest
+from ferrule.errors import ConfigError, EmptyReplies, ModelError, suggest
 from ferrule.events import Emit, Notice
 from ferrule.messages import AIMessage, HumanMessage
 from ferrule.models.advice import explain
@@ -40,7 +40,7 @@ from ferrule.models.settings import Settings, check_setting
 from ferrule.models.stopping import until_stop
 from ferrule.protocols import Request
 from ferrule.runtime.protected import protect_key
-from ferrule.usage import NO_USAGE, Usage
+from ferrule.usage import Usage
 
 TIMEOUT_SECONDS = 600
 MAX_RETRIES = 2
@@ -56,14 +56,6 @@ _ASK_AGAIN = HumanMessage("Your reply was empty. Go on: call a tool by its exact
 
 refused_by_model: dict[tuple[str, str], Refused] = {}
 """What each model has refused in this process, by its address and name."""
-
-
-class EmptyReplies(ModelError):
-    """Every request went through, and was paid for, but the model said nothing."""
-
-    def __init__(self, message: str, *, usage: Usage = NO_USAGE) -> None:
-        super().__init__(message, retryable=True)
-        self.usage = usage
 
 
 class _Wire(NamedTuple):
@@ -214,7 +206,7 @@ class HostedModel(ChatModel):
         protect_key(key.value)
         headers = {"Content-Type": "application/json", "User-Agent": "ferrule", **more}
         headers |= await self._sign(key, url, body)
-        if endpoint.base.username:
+        if "@" in endpoint.base.netloc and endpoint.base.username:
             headers.pop("Authorization", None)  # The URL's own login takes its place.
         for name, text in own_headers.items():
             ours = headers.pop(next((one for one in headers if one.lower() == name.lower()), ""), "")
@@ -277,15 +269,14 @@ class HostedModel(ChatModel):
         retries = 0
         refusals: dict[int, Failure] = {}
         while True:
-            codec, reader = (
-                wire.codec,
-                None,
-            )  # Made only when the reply begins, so a waiting run holds little.
+            codec = wire.codec
+            reader = None  # Made only when the reply begins, so that a waiting run holds little.
             try:
                 headers = await self._headers(endpoint, wire.url, wire.body, codec.headers())
                 response = await send(wire.url, headers, wire.body, timeout, request.stream)
                 try:
-                    await self._announce(request, list(refusals.values()), emit)
+                    if refusals or NOTICES in request.memo:
+                        await self._announce(request, list(refusals.values()), emit)
                     reader = codec.reader(codec, request)
                 except BaseException:
                     response.release()

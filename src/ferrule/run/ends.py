@@ -13,6 +13,7 @@ _MAX_DETAIL_CHARS = 2000
 _KINDS = (
     errors.LimitReached,
     errors.ContextOverflow,
+    errors.EmptyReplies,
     errors.ModelError,
     errors.OutputError,
     errors.Blocked,

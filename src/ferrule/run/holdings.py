@@ -9,7 +9,7 @@ import asyncio
 import inspect
 import os
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -63,11 +63,12 @@ async def keep(session: str, cleanups: Iterable[Cleanup], idle_seconds: float | 
         await release(oldest)
 
 
-async def release(session: str, more: Iterable[Cleanup] = ()) -> None:
+async def release(session: str, more: Collection[Cleanup] = ()) -> None:
     with _lock:
-        holding = _held.pop(session, None) or _Holding()
-        holding.cancel_expiry()
-    await _clean_up([*holding.cleanups.values(), *more])
+        if holding := _held.pop(session, None):
+            holding.cancel_expiry()
+    if holding or more:
+        await _clean_up([*(holding.cleanups.values() if holding else ()), *more])
 
 
 async def release_with_nested(session: str) -> None:

@@ -22,6 +22,7 @@ Response = aiohttp.ClientResponse
 
 # aiohttp warns of a larger body unless it can send it in pieces.
 _LARGE_BODY = 2**20
+_PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
 
 _Pool = tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]
@@ -136,8 +137,9 @@ def explain(error: BaseException, url: str, timeout: float | None) -> tuple[str,
 
 def proxy_for(url: URL | str) -> str | None:
     """The proxy that HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY give `url`. Loopback needs none."""
-    url = URL(url)
-    if is_loopback(url.host or ""):
+    url = URL(url) if isinstance(url, str) else url
+    # urllib goes through the whole environment, twice, which would cost more than encoding the request.
+    if is_loopback(url.host or "") or not any(map(os.environ.get, _PROXY_VARIABLES)):
         return None
     proxies = urllib.request.getproxies_environment()
     proxy = proxies.get(url.scheme) or proxies.get("all")
