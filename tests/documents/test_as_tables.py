@@ -85,6 +85,14 @@ async def test_a_folder_gives_a_table_for_each_file_and_sheet_and_follows_change
     assert (await query(tools, "SELECT cups FROM t_2031_sales"))["rows"] == [[7]]
 
 
+async def test_a_hidden_sheet_is_named():
+    book = workbook(Teas=[["tea"], ["Green"]], Old=[["tea"], ["Black"]])
+    book["Old"].sheet_state = "hidden"
+    Path("t.xlsx").write_bytes(saved(book))
+    found = await query(SqlTools("t.xlsx"), "SELECT * FROM t")
+    assert found["rows"] == [["Green"]] and "'Old' is hidden" in str(found["remarks"])
+
+
 async def test_parquet_keeps_its_types():
     found = await query(
         SqlTools(Path(__file__).with_name("files") / "orders.parquet"), "SELECT * FROM orders"

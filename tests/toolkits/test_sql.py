@@ -330,3 +330,27 @@ async def test_a_failed_connection_shows_no_password(postgres_url):
 def test_bad_limits_are_refused(sqlite, settings):
     with pytest.raises(ConfigError, match="must be a positive"):
         SqlTools(sqlite, **settings)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT pg_read_file('PG_VERSION')",
+        "EXPLAIN ANALYZE SELECT pg_read_file('PG_VERSION')",
+        "SELECT lo_export(0, '')",
+        "SELECT set_config('role', 'none', true)",
+        """SELECT U&"set\\005fconfig"('role', 'none', true)""",
+        "SELECT query_to_xml('SELECT set' || '_config(''role'', ''none'', true)', true, true, '')",
+    ],
+)
+async def test_a_superuser_url_only_reads_tables(postgres, sql):
+    assert directly(postgres, "SHOW is_superuser") == [("on",)]
+    error = (await SqlTools(postgres)["query"].execute(sql=sql)).error
+    assert "permission denied" in error or "names a superuser" in error
+
+
+async def test_row_security_never_hides_rows_from_a_superuser_silently(postgres):
+    directly(postgres, "ALTER TABLE users ENABLE ROW LEVEL SECURITY")
+    assert (
+        "row-level security" in (await SqlTools(postgres)["query"].execute(sql="SELECT * FROM users")).error
+    )

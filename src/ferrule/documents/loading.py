@@ -56,6 +56,7 @@ def _tables(path: str, notes: list[str]) -> Iterator[_Table]:
 
             with open_sheets(file, path, None) as (every, hidden):
                 sheets = [name for name, rows in every.items() if name not in hidden and next(rows, None)]
+            notes += [f"The sheet {name!r} is hidden, and is left out." for name in sorted(hidden)]
     if start == b"PAR1":
         yield stem, *_parquet(path)
         return

@@ -25,6 +25,10 @@ _TOKEN = re.compile(
     | :: | :\w+ | \$\d+ | \w[\w$]* | .""",
     re.VERBOSE | re.DOTALL,
 )
+# What can set the role back: one function, those that run a text as SQL, and names written with escapes.
+_REGAINS_ROLE = re.compile(
+    r'set_config|query_to_xml|\bts_stat\b|\bts_rewrite|crosstab|connectby|xpath_table|\bu&"', re.IGNORECASE
+)
 _SMALL = {types[name].oid for name in ("bool", "int2", "int4", "int8", "float4", "float8")}
 _TEXT = {types[name].oid for name in ("text", "varchar", "bpchar", "name", "numeric")}
 _BYTES = types["bytea"].oid
@@ -74,6 +78,8 @@ class Postgres:
             cursor: Cursor = psycopg.AsyncRawCursor(connection)
             # The server's own limit holds if this process dies. After a query, READ WRITE cannot be set.
             await cursor.execute(f"SELECT set_config('statement_timeout', '{self._milliseconds}', true)")
+            if not write and connection.info.parameter_status("is_superuser") == "on":
+                await _give_up_superuser(cursor, statement)
             if write or verb in ("explain", "show"):
                 # The server refuses to prepare more than one statement.
                 await cursor.execute(statement, values, prepare=True)
@@ -92,6 +98,17 @@ class Postgres:
             raise ToolError("Postgres: " + " ".join(f"{str(s).rstrip('.')}." for s in said if s)) from None
         finally:
             await connection.close()
+
+
+async def _give_up_superuser(cursor: Cursor, statement: str) -> None:
+    """Even a read-only transaction lets a superuser read and write the server's files, and end other sessions."""
+    if found := _REGAINS_ROLE.search(statement):
+        raise ToolError(
+            f"The statement has {found[0]}, which is refused when the URL names a superuser. "
+            "Write it without, or ask for a role with fewer rights."
+        )
+    # This role is subject to row security. With that off, a query fails instead of leaving rows out.
+    await cursor.execute("SET LOCAL ROLE pg_read_all_data; SET LOCAL row_security = off")
 
 
 async def _select(cursor: Cursor, statement: str, verb: str, values: list[Scalar], rows: Rows) -> None:
