@@ -2,11 +2,12 @@
 
 Each call runs in a fresh process. Extra memory is the growth of its peak resident size, plus the whole peak
 of the search process where there is one. Linux only, because it reads /proc.
+
+The detector of encodings is loaded first. It takes about 30 MB once in a process, whatever the file's size.
 """
 
 import asyncio
 import contextlib
-import os
 import re
 import subprocess
 import sys
@@ -34,15 +35,17 @@ def peak_mb(process="self"):
 def children_mb():
     """Sampled, because the kernel's own figure for a child includes the parent that it was forked from."""
     with contextlib.suppress(OSError, TypeError):
-        for child in Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():
+        for child in " ".join(map(Path.read_text, Path("/proc/self/task").glob("*/children"))).split():
             if b"searcher" in Path(f"/proc/{child}/cmdline").read_bytes():
                 return peak_mb(child)
     return 0
 
 
 async def measure(folder, shape, label):
+    from ferrule.text.decoding import encoding_of
     from ferrule.toolkits import FileTools
 
+    encoding_of(b"Loads the detector.")
     name, args = CALLS[label]
     args = ENDS[shape] if label == "read the end" else args
     tool = FileTools(folder, search_timeout=120)[name]
