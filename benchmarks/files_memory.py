@@ -4,6 +4,7 @@ Each call runs in a fresh process. Extra memory is the growth of its peak reside
 of the search process where there is one. Linux only, because it reads /proc.
 
 The detector of encodings is loaded first. It takes about 30 MB once in a process, whatever the file's size.
+The search process loads its own, which is counted.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from pathlib import Path
 
 MEGABYTES = 200
 LIMIT_MB = 30
+DETECTOR_MB = 35
 SHAPES = {"short lines": b"2024-01-01 12:00:00 INFO all is well...\n", "one line": b"0123456789" * 4}
 CALLS = {
     "read first 10 lines": ("read_file", {"limit": 10}),
@@ -59,7 +61,7 @@ async def measure(folder, shape, label):
     assert "MARK" in result.content or label in ("read first 10 lines", "edit that misses")
     extra = peak_mb() - before + child
     print(f"| {shape} | {label} | {extra:.1f} | {time.perf_counter() - started:.2f} |")
-    return extra < LIMIT_MB
+    return extra < LIMIT_MB + DETECTOR_MB * bool(child)
 
 
 def main():
