@@ -202,7 +202,10 @@ def test_the_sessions_commands(ferrule, provider):
     assert "   1  user      你好" in shown and "␛[2J" in shown and "What did I say" not in shown
     exported = [json.loads(line) for line in ferrule("sessions", "export", "b").stdout.splitlines()]
     assert exported[2]["message"]["content"] == "Hello \x1b[2J."
-    assert ferrule("sessions", "delete", "a", "b").exit_code == 0
+    assert ferrule("sessions", "delete", "a").exit_code == 0
+    assert ferrule("sessions", "prune", "--days", "1").stdout == "Sessions deleted: 0.\n"
+    assert ferrule("sessions", "prune", "--days", "0", "--dry-run").stdout == "b\n"
+    assert ferrule("sessions", "prune", "--days", "0").stdout == "Sessions deleted: 1.\n"
     assert ferrule("sessions", "list", "--json").stdout == "[]\n"
     assert ferrule("sessions", "show", "a").exit_code == 2
 

@@ -2,6 +2,8 @@
 
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from ferrule.toolkits import NoteTools
 from ferrule.workflow import Workflow
 from tests.durability.released import programs
 from tests.support.postgres import new_postgres_database  # noqa: F401
+from tests.support.processes import require_sandbox
 
 RELEASED = Path(programs.__file__).parent
 
@@ -110,3 +113,14 @@ def test_file_changes_are_taken_back(store, tmp_path):
 async def test_notes(tmp_path):
     notes = NoteTools(shutil.copy(RELEASED / "notes.db", tmp_path))
     assert "The user lives in 北京." in (await notes["recall_notes"].execute(query="北京")).content
+
+
+def test_a_file_that_cannot_be_upgraded_is_read_as_it_is(tmp_path):
+    if sys.platform != "linux":
+        pytest.skip("bubblewrap makes the read-only mount")
+    require_sandbox(tmp_path)
+    path = shutil.copy(RELEASED / "sessions.db", tmp_path)
+    source = "import sys, ferrule; s = ferrule.Sessions(sys.argv[1]); print(len(s.list()), s.pending('hand-off')[0].id)"
+    mounted = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", tmp_path, tmp_path]
+    done = subprocess.run([*mounted, sys.executable, "-c", source, path], capture_output=True, text=True)
+    assert done.stdout == "9 pay-1\n", done.stderr

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from ferrule import Agent
 from ferrule.errors import ConfigError
 from ferrule.runtime import protected
+from ferrule.testing import ScriptedModel, call
 from ferrule.toolkits import EditTool, FileTools, ReadTool, WriteTool
 
 CALLS = {
@@ -183,6 +185,16 @@ async def test_a_redacted_key_is_not_written_back():
     files = FileTools(allow_secrets=True)
     assert (await files["read_file"].execute(path=".env")).content == "1|KEY=[redacted]"
     assert "erase" in (await files["write_file"].execute(path=".env", content="KEY=[redacted]\nA=1\n")).error
+
+
+@pytest.mark.parametrize(("name", "args"), [("delete_file", {}), ("write_file", {"content": "x = 1\n"})])
+def test_a_key_does_not_reach_the_journal_as_undo_data(name, args):
+    protected.protect_key("sk-files-test-0123456789")
+    Path("app.py").write_text(text := 'KEY = "sk-files-test-0123456789"\n')
+    model = ScriptedModel([call("read_file", path="app.py"), call(name, path="app.py", **args), "Done."])
+    agent = Agent(model, tools=FileTools())
+    assert "API key" in agent.run("Go.", "s").messages[-2].content
+    assert Path("app.py").read_text() == text and "file_changed" not in agent.sessions.export("s")
 
 
 @pytest.mark.parametrize("single", [ReadTool, WriteTool, EditTool])

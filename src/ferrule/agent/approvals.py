@@ -7,6 +7,7 @@ import msgspec
 from ferrule.agent.run import AgentRun
 from ferrule.journal.records import Pending, Reason
 from ferrule.journal.state import OpenCall
+from ferrule.runtime import protected
 from ferrule.runtime.blocking import call_user_function
 from ferrule.runtime.protected import redact
 from ferrule.text.safe import clip, storable
@@ -18,8 +19,7 @@ KEY_IN_ARGUMENTS = "The arguments hold an API key, which cannot be stored while 
 
 
 def holds_key(args: Arguments) -> bool:
-    sent = msgspec.json.encode(args).decode()
-    return redact(sent) != sent
+    return protected.holds_key(msgspec.json.encode(args))
 
 
 async def needs_approval(run: AgentRun, open: OpenCall, tool: Tool, arguments: Arguments) -> bool:

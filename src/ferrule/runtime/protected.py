@@ -23,6 +23,10 @@ def redact(text: str) -> str:
     return text
 
 
+def holds_key(data: bytes) -> bool:
+    return any(key.encode() in data for key in _keys)
+
+
 def protect_file(path: str) -> None:
     _files.add(os.path.realpath(path))
 

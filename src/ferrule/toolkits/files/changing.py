@@ -14,6 +14,7 @@ from typing import IO, Literal
 
 from ferrule.errors import ToolError
 from ferrule.journal.records import FileChanged
+from ferrule.runtime.protected import holds_key
 from ferrule.runtime.threads import in_thread
 from ferrule.sandbox.secret_files import note_as_own, own_files
 from ferrule.toolkits.checkpoints.scanning import FOLDER
@@ -196,10 +197,16 @@ def _records(path: str, name: str, file: IO[bytes] | None, plan: FilePlan, call_
     after = None if plan.splices is None else digest(old, splices)
     mode = os.lstat(path).st_mode if file else None
     new_folders = takewhile(lambda folder: not os.path.lexists(folder), map(str, PurePath(path).parents))
-    return [FileChanged(call_id, folder, None, FOLDER) for folder in new_folders] + [
+    changes = [
         FileChanged(call_id, path, before, after, new_start, new_end, read_span(old, start, end), mode)
         for start, end, new_start, new_end in spans
     ]
+    if any(holds_key(change.old) for change in changes):
+        raise ToolError(
+            f"This would remove an API key from {name}. Keys are never stored, so that could not be undone. "
+            "Nothing was changed. Edit only other lines, or ask the user to do it."
+        )
+    return [*(FileChanged(call_id, folder, None, FOLDER) for folder in new_folders), *changes]
 
 
 _locks: dict[Hashable, Future[None]] = {}
