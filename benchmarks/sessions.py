@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from ferrule import Agent, KeepLast, Media, tool
 from ferrule.journal.records import RunStarted
-from ferrule.messages import AIMessage, HumanMessage
+from ferrule.messages import AIMessage, HumanMessage, Usage
 from ferrule.server import create_app
 from ferrule.stores import open_store
 
@@ -41,7 +41,7 @@ class Model:
     async def generate(self, request, emit):
         if request.messages[-1].content == "Pay.":
             return AIMessage("", [{"id": "1", "name": "pay", "args": {}}])
-        return AIMessage("A reply of ordinary length. " * 10)
+        return AIMessage("A reply of ordinary length. " * 10, usage=Usage(900, 70, model="openai:gpt-6-luna"))
 
 
 @tool(approval=True)

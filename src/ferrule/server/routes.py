@@ -26,7 +26,7 @@ from ferrule.server.follow import Cursor
 from ferrule.server.problems import Problem, no_session
 from ferrule.server.runs import RunRef
 from ferrule.server.summary import find_start, start_of
-from ferrule.server.wire import public
+from ferrule.server.wire import encode, public
 from ferrule.sessions import Sessions
 from ferrule.text.safe import one_line
 from ferrule.toolkits.files.undo import FilesChanged
@@ -168,7 +168,7 @@ async def read_records(session: str, caller: Calling, after: Count = 0, limit: L
         shown = (customers.event(record) or customers.Hidden()) if caller.is_customer else record
         rewound = record.type != "rewound" and any(at in span for span in undone)
         page.append({"number": at + 1, **public(shown), "rewound": rewound, "nested": nested})
-    return json_response(page)
+    return Response(encode(page), media_type="application/json")
 
 
 @router.get("/sessions/{session:path}/messages", response_model=list[dict[str, Any]])

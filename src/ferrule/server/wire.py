@@ -15,6 +15,7 @@ from ferrule.text.safe import storable
 from ferrule.usage import Usage
 
 _ROLES = {kind.__name__: kind.role for kind in get_args(AnyMessage)}
+_PLAIN = {int, float, bool, type(None)}
 # Bulky, or the server's own business.
 _WITHHELD = {
     "full",
@@ -32,8 +33,14 @@ _WITHHELD = {
 
 def public(value: Any) -> Any:
     """JSON data with every field present, usage priced, and media described instead of sent."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, str):
         return storable(value)
+    if isinstance(value, dict):
+        return {str(key): public(item) for key, item in value.items() if item is not msgspec.UNSET}
+    if isinstance(value, (list, tuple)):
+        return [*map(public, value)]
     if isinstance(value, Usage):
         return value.to_dict()
     if isinstance(value, Media):
@@ -57,10 +64,6 @@ def public(value: Any) -> Any:
         return public(shown)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return codec.to_json(value)
-    if isinstance(value, dict):
-        return {str(key): public(item) for key, item in value.items() if item is not msgspec.UNSET}
-    if isinstance(value, list | tuple):
-        return [public(item) for item in value]
     return value
 
 
@@ -89,8 +92,13 @@ def _untagged(value: Any) -> Any:
 _encode = msgspec.json.Encoder(enc_hook=codec.to_json).encode
 
 
+def encode(shown: Any) -> str:
+    """What `public` has made."""
+    return redact(_encode(shown).decode())
+
+
 def to_json(value: Any) -> str:
-    return redact(_encode(public(value)).decode())
+    return encode(public(value))
 
 
 def sse(data: str, id: str = "") -> str:
