@@ -293,3 +293,16 @@ def test_a_prompt_that_the_provider_rejects_does_not_spoil_later_ones(store):
     with pytest.raises(ModelError):
         agent.run("Bad.", "s")
     assert [m.content for m in agent.run("Next.", "s").messages] == ["Good.", "Fine.", "Next.", "Fine."]
+
+
+def test_a_rejected_run_that_carried_out_an_approved_call_is_not_taken_back(store):
+    rejected = ModelError("Bad request.", status=400)
+    pay = tool(lambda: "Paid.", name="pay", approval=True)
+    agent = Agent(ScriptedModel([call("pay"), rejected, rejected, "Yes."]), tools=pay, store=store)
+    (question,) = agent.run("Pay.", "s").pending
+    with pytest.raises(ModelError):
+        agent.run("Well?", "s", keep_pending=True)
+    with pytest.raises(ModelError):
+        agent.resume("s", {question.id: True})
+    result = agent.run("Was it paid?", "s", keep_pending=True)
+    assert not result.pending and "Paid." in [message.content for message in result.messages]

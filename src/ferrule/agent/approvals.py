@@ -5,8 +5,8 @@ from __future__ import annotations
 import msgspec
 
 from ferrule.agent.run import AgentRun
+from ferrule.journal.open_call import OpenCall
 from ferrule.journal.records import Pending, Reason
-from ferrule.journal.state import OpenCall
 from ferrule.runtime import protected
 from ferrule.runtime.blocking import call_user_function
 from ferrule.runtime.protected import redact

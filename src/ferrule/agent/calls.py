@@ -25,8 +25,9 @@ from ferrule.citations import cited
 from ferrule.errors import ToolError, suggest
 from ferrule.events import Notice
 from ferrule.hooks import wrap
+from ferrule.journal.open_call import OpenCall
 from ferrule.journal.records import CallFinished, CallStarted, Reason
-from ferrule.journal.state import OpenCall, State
+from ferrule.journal.state import State
 from ferrule.journal.step import Action, Phase
 from ferrule.messages import ToolCall
 from ferrule.run.attempt import Attempt, Paused

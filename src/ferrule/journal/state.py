@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
-from zlib import crc32
 
 import msgspec
 from msgspec import UNSET
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from ferrule.journal.bookmark import Bookmark, Tail
 from ferrule.journal.fold import Fold
+from ferrule.journal.open_call import OpenCall
 from ferrule.journal.records import (
     AnyRecord,
     ApprovalAsked,
@@ -26,7 +26,6 @@ from ferrule.journal.records import (
     HandoffRefused,
     Instructed,
     ModelReplied,
-    Pending,
     ReplyRejected,
     Rewound,
     RunEnded,
@@ -34,7 +33,7 @@ from ferrule.journal.records import (
     Steered,
     ToolsFound,
 )
-from ferrule.journal.step import Answer, Step
+from ferrule.journal.step import Answer
 from ferrule.journal.view import compacted_view, is_skill, late_instructions, tokens
 from ferrule.messages import (
     UNKNOWN_OUTCOME,
@@ -46,60 +45,11 @@ from ferrule.messages import (
     ToolCall,
     ToolMessage,
 )
-from ferrule.usage import Usage
 
 NEVER_RAN = "Not run: the conversation moved on before this call started."
 STILL_WAITING = "This call is waiting for a person, and its result will come later. Do not make it again."
 NO_LONGER_WAITING = "[A call that was waiting has been decided. Its result follows.]"
 HANDOFF_REFUSED = "[The other agent did not accept the conversation.]"
-
-
-class OpenCall(Step):
-    """A tool call that has no result yet, or whose turn is still open."""
-
-    result: ToolMessage | None = None
-    ran_with: dict[str, Any] | None = None
-    """The arguments of its latest start, after any hook."""
-    approved_args: dict[str, Any] | None = None
-    """Arguments that a hook made and a person approved. They run as they are."""
-
-    def __init__(self, call: ToolCall, origin: tuple[str, float, int, int]) -> None:
-        self.id, self.name, self.call = call["id"], call["name"], call
-        self.origin = origin
-        """The run, the reply's time and place in the history, and the call's place in the reply."""
-        self.args = call["args"]
-        """The model's arguments, unless a decision replaced them."""
-
-    def decide(self, id: str, answer: Answer) -> None:
-        super().decide(id, answer)
-        if self.verdict is not answer or not answer.value:
-            return
-        if self.shown and self.shown.args != self.args:
-            self.approved_args = self.shown.args if answer.args is None else answer.args
-        elif answer.args is not None:
-            self.args = answer.args
-
-    @property
-    def key(self) -> str:
-        run, at, reply, index = self.origin
-        # With changed arguments it is another request, also to a service that has seen the original in a fork.
-        changed = "" if self.args == self.call["args"] else f"-{crc32(msgspec.json.encode(self.args)):x}"
-        return f"{run}-{int(at * 1e6):x}-{reply}-{index}{changed}"
-
-    @property
-    def question_id(self) -> str:
-        return f"{self.id}#{self.decisions + 1}" if self.decisions else self.id
-
-    def ask_record(self, pending: list[Pending], usage: Usage | None = None) -> AnyRecord:
-        return ApprovalAsked(self.id, pending, usage)
-
-    def decide_record(self, id: str, answer: Answer, by: str | None) -> AnyRecord:
-        is_input = answer.denial is None and any(q.id == id and q.reason == "input" for q in self.pending)
-        approved, value = (True, answer.value) if is_input else (answer.value, UNSET)
-        return Decided(self.id, id, approved, answer.denial or "", answer.args, value, by)
-
-    def keep_record(self, call: int, value: Any, awaited: bool) -> AnyRecord:
-        return CallKept(self.id, call, value, awaited)
 
 
 class State(Fold[OpenCall]):
@@ -153,10 +103,11 @@ class State(Fold[OpenCall]):
         self.acted = False
         """Whether any call has ever started."""
         self.was_rejected = False
-        """The provider refused the latest run's first request, and nothing has happened since."""
+        """The provider refused the latest run's first request, and the run has done nothing that must be kept."""
         self._inherited = inherited
         self._late: list[AnyMessage] = []
         self._unfinished = 0
+        self._decided_at = -1
 
     def load(self, records: Sequence[AnyRecord]) -> None:
         if type(records) is Tail:
@@ -239,7 +190,7 @@ class State(Fold[OpenCall]):
                 self.delivered = self.delivered or record
             case RunEnded(error={"class": "ModelError", "status": 400 | 413 | 415 | 422}):
                 super().apply(record, position)
-                self.was_rejected = self.run_index < len(self.messages) and not self.usages
+                self.was_rejected = not self.usages and self._decided_at < self.run_position
             case ReplyRejected():
                 self.spent.rejections += 1
                 self._add(HumanMessage(record.feedback))
@@ -248,6 +199,7 @@ class State(Fold[OpenCall]):
             case ApprovalAsked():
                 self._ask(record.call_id, record.pending, record.usage)
             case Decided():
+                self._decided_at = position
                 value = record.approved if record.answer is UNSET else record.answer
                 answer = Answer(value, None if record.approved else record.reason, record.args)
                 self._decide(record.call_id, record.pending_id, answer)

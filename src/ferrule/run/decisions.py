@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ferrule.errors import ConfigError, ToolError
 from ferrule.journal.codec import Values
+from ferrule.journal.open_call import OpenCall
 from ferrule.journal.records import AnyRecord, Pending
-from ferrule.journal.state import OpenCall
 from ferrule.journal.step import Answer, Phase, Step
 from ferrule.text.safe import storable
 
