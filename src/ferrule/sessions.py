@@ -33,6 +33,7 @@ from ferrule.journal.records import (
 from ferrule.journal.state import State
 from ferrule.journal.store import (
     CHILD_MARK,
+    MAY_WAIT,
     STARTS,
     SessionInfo,
     Store,
@@ -166,7 +167,7 @@ class Sessions:
     ) -> builtins.list[str]:
         """Delete the sessions in which nothing has happened for this long, and return their names.
 
-        Those that are paused or unfinished stay, unless `waiting` is set. One that is in use always stays.
+        Those that are unfinished or wait for an answer stay, unless `waiting` is set. One that is in use always stays.
         """
         if not isinstance(older_than, timedelta) or older_than < timedelta():
             raise ConfigError(
@@ -178,6 +179,8 @@ class Sessions:
             for info in await self.store.sessions()
             if info.updated < before and info.status not in spared
         ]
+        if not waiting:  # A run that failed or was rewound may have questions too.
+            old = [info for info in old if info.status not in MAY_WAIT or not await self._waits(info.id)]
         if dry_run:
             return [info.id for info in old]
         pruned = []
@@ -186,6 +189,11 @@ class Sessions:
             done = await asyncio.gather(*map(self._delete_if_unchanged, some))
             pruned += [info.id for info, is_deleted in zip(some, done, strict=True) if is_deleted]
         return pruned
+
+    async def _waits(self, session: str) -> bool:
+        with suppress(StoreError):  # Nobody can answer one that is corrupt or gone.
+            return bool(await self.apending(session))
+        return False
 
     async def _delete_if_unchanged(self, info: SessionInfo) -> bool:
         with suppress(SessionBusy):

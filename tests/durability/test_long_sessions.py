@@ -17,6 +17,7 @@ from ferrule.journal.store import live_records
 from ferrule.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from ferrule.sessions import Sessions
 from ferrule.stores import MemoryStore
+from ferrule.testing import replay
 from tests.durability.test_stores import store, write  # noqa: F401
 from tests.support.postgres import new_postgres_database, postgres_url  # noqa: F401
 
@@ -228,3 +229,17 @@ async def test_pruning_deletes_only_old_sessions_that_nobody_waits_on(store):
     assert sorted(await sessions.aprune(month, waiting=True)) == ["held", "paused"]
     with pytest.raises(ConfigError, match="timedelta"):
         await sessions.aprune(30)
+
+
+def test_a_long_session_can_be_replayed():
+    agent = agent_on(None, KeepLast(4))
+    talk(agent, 30)
+    agent.resume("s", {agent.run("pay", session="s").pending[0].id: True})
+    assert replay(agent, "s").content == "Paid."
+
+
+def test_a_session_that_was_compacted_after_a_hand_off_can_be_replayed():
+    second = Agent(Model(600), name="second", tools=count, instructions="Count.")
+    first = Agent(Model(), name="first", tools=second.as_handoff())
+    first.run("transfer_to_second", session="s")
+    assert talk(first, 30).content == replay(first, "s").content

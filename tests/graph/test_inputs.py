@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import pytest
 
-from ferrule import Agent, Blocked, ConfigError, Guardrail, RunContext, interrupt, tool
+from ferrule import Agent, Blocked, ConfigError, Guardrail, ModelError, RunContext, interrupt, tool
 from ferrule.graph import START, MessagesState, StateGraph
 from ferrule.testing import ScriptedModel, call
 
@@ -114,3 +114,33 @@ def test_a_node_that_pauses_beside_another_does_not_find_its_own_changes_again(t
     graph = builder.compile(tmp_path / "runs.db")
     graph.resume("s", {graph.invoke({}, "s").pending[0].id: "yes"})
     assert graph.sessions.state("s") == {"points": 10, "log": ["asked"], "seen": True}
+
+
+def test_a_new_input_keeps_finished_siblings_and_what_tools_put_in_the_state(tmp_path):
+    class Order(MessagesState):
+        stock: int
+
+    def refund(context: RunContext) -> str:
+        context.state["refunded"] = True
+        return "Refunded."
+
+    tools = [refund, tool(lambda: "Closed.", name="close", approval=True)]
+    agent = Agent(ScriptedModel([call("refund"), call("close"), "Yes."]), tools=tools)
+    counts = iter([{"stock": 3}, {}])
+    builder = (
+        StateGraph(Order).add_node("agent", graph_of(agent)).add_node("count", lambda state: next(counts))
+    )
+    graph = builder.add_edge(START, "agent").add_edge(START, "count").compile(tmp_path / "runs.db")
+    assert graph.invoke({"messages": ["Refund."]}, "s").pending
+    assert graph.invoke({"messages": ["Done?"]}, "s")["stock"] == 3
+    assert graph.sessions.state("s") == {"refunded": True} and graph.sessions.list()[0].title == "Refund."
+
+
+@pytest.mark.parametrize("acts_first", [False, True])
+def test_an_input_that_the_provider_rejects_is_taken_back_unless_its_run_did_something(acts_first):
+    script = [*[call("pay")] * acts_first, ModelError("Invalid image.", status=400), "Fine."]
+    graph = graph_of(Agent(ScriptedModel(script), tools=tool(lambda: "Paid.", name="pay")))
+    with pytest.raises(ModelError):
+        graph.invoke({"messages": ["Bad."]}, "s")
+    said = [message.content for message in graph.invoke({"messages": ["Next."]}, "s")["messages"]]
+    assert said == ["Bad.", "", "Paid."] * acts_first + ["Next.", "Fine."]

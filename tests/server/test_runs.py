@@ -300,3 +300,25 @@ async def test_a_start_with_a_bad_event_id_starts_nothing():
     async with serving("Never.") as client:
         assert (await client.run(headers={"Last-Event-ID": "latest"})).refusal == (422, "invalid_request")
         assert (await client.get("/v1/sessions")).body == []
+
+
+async def test_the_prompt_after_a_rejected_one_is_answered():
+    class Picky:
+        async def generate(self, request, emit):
+            if request.messages[0].content == "Bad.":
+                raise ModelError("Invalid image.", status=400)
+            await asyncio.sleep(0.1)
+            return AIMessage(request.messages[-1].content)
+
+    async with running(create_app(Agent(Picky()))) as client:
+        assert (await client.run("Bad.", session="s"))["status"] == "failed"
+        answer = await client.run("Next.", session="s")
+        assert (answer.status, answer["content"]) == (200, "Next.")
+
+
+async def test_approvals_are_listed_also_after_a_later_turn_has_failed():
+    pay, paid = payments()
+    async with serving(call("pay", amount=1), ModelError("Down.", status=503), "Done.", tools=pay) as client:
+        await client.run("Pay.", session="s")
+        assert (await client.run("Well?", session="s", keep_pending=True))["status"] == "failed"
+        assert [one["name"] for one in (await client.get("/v1/approvals")).body] == ["pay"] and not paid

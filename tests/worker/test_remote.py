@@ -5,6 +5,7 @@ import contextlib
 import socket
 import threading
 import time
+from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
@@ -419,3 +420,56 @@ async def test_a_worker_checks_a_prompt_that_was_queued_without_its_guardrail(
     stored = str([await runs.target.store.sessions(), await runs.target.store.read("s")])
     assert "My card" not in stored and "Hello" not in stored
     assert "card" not in str(model.requests)
+
+
+@pytest.mark.parametrize("in_graph", [False, True])
+async def test_a_worker_checks_answers_that_were_queued_without_its_guardrail(
+    store, remote, working, in_graph
+):
+    def check(text, context):
+        if "card" in text:
+            raise Blocked("No cards.")
+        return text.replace("1234", "****")
+
+    def reply(request):
+        return call("ask") if request.messages[-1].role == "user" else request.messages[-1].content
+
+    def target(**options):
+        agent = Agent(
+            ScriptedModel(reply), tools=tool(lambda: interrupt("PIN?"), name="ask"), store=store, **options
+        )
+        return (
+            StateGraph(MessagesState).add_node("a", agent).set_entry_point("a").compile(store)
+            if in_graph
+            else agent
+        )
+
+    runs = remote(target())
+    async with working(target(hooks=Guardrail(input=check))):
+        (question,) = (
+            await runs.aresult(await runs.astart({"messages": ["Hi."]} if in_graph else "Hi.", "s"))
+        ).pending
+        with pytest.raises(Blocked):
+            await runs.aresult(await runs.aresume("s", {question.id: "My card."}))
+        result = await runs.aresult(await runs.aresume("s", {question.id: "PIN 1234"}))
+    assert (result["messages"][-1].content if in_graph else result.content) == "PIN ****"
+    stored = await runs.target.sessions.aexport("s")
+    assert "My card" not in stored and "PIN 1234" not in stored
+
+
+@pytest.mark.parametrize("keep_pending", [False, True])
+async def test_a_prompt_that_a_worker_blocks_leaves_an_approval_waiting(store, remote, working, keep_pending):
+    def check(text, context):
+        if "card" in text:
+            raise Blocked("No cards.")
+
+    model = ScriptedModel([call("pay"), "Done."])
+    agent = Agent(model, tools=tool(lambda: "Paid.", name="pay", approval=True), store=store)
+    runs = remote(agent)
+    async with working(agent.replace(hooks=Guardrail(input=check))):
+        (question,) = (await runs.aresult(await runs.astart("Pay.", "s"))).pending
+        with pytest.raises(Blocked):
+            await runs.aresult(await runs.astart("My card.", "s", keep_pending=keep_pending))
+        assert await agent.sessions.aprune(timedelta()) == []
+        assert (await runs.aresult(await runs.aresume("s", {question.id: True}))).content == "Done."
+    assert "Paid." in str(model.requests[-1]) and "card" not in str(model.requests)

@@ -43,6 +43,8 @@ _SMALLEST_WORTH_COMPACTING = 500
 
 def room(run: AgentRun) -> float | None:
     """How much history fits the window, in our own estimate of tokens. None where no window is known."""
+    if run.spec.options.get("is_replay"):  # The recording says when the history was shortened.
+        return None
     model = run.config.model
     # Finding a hosted model's window loads a large list, which a history this short does not need.
     is_short = run.state.view_tokens < getattr(model, "least_window", 0) / 4

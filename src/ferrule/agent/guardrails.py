@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 import msgspec
 from msgspec.structs import replace
@@ -15,10 +15,8 @@ from ferrule.errors import Blocked, ConfigError
 from ferrule.events import Emit, Event, Nested, PartialOutput, ReasoningDelta, TextDelta
 from ferrule.hooks import Hook
 from ferrule.journal.codec import to_json
-from ferrule.journal.records import AnyRecord, Rewound, RunStarted
 from ferrule.messages import AnyMessage, HumanMessage
 from ferrule.run.decisions import Approve, Deny
-from ferrule.run.ends import end_after
 from ferrule.runtime.blocking import call_user_function
 from ferrule.text.safe import storable
 from ferrule.tools.base import check_parameters
@@ -86,7 +84,7 @@ async def check_message(
 
 
 async def check_decisions(run: Run[Any]) -> None:
-    """What answers a question is the user's input too. A check gets an answer that is no text as JSON."""
+    """What answers a question is the user's input too."""
     spec, pending = run.spec, run.fold.pending
     decisions = dict(spec.decisions(pending) if callable(spec.decisions) else spec.decisions)
     # Answers pass through the runs around this one first.
@@ -94,46 +92,27 @@ async def check_decisions(run: Run[Any]) -> None:
         g for g in run.guardrails if not any(g in outer.guardrails for outer in [*run.lineage()][1:])
     ]
     for id in (question.id for question in pending if question.reason == "input"):
-        if isinstance(answer := decisions.get(id), bool | Approve | None):
-            continue
-        text = answer.reason if isinstance(answer, Deny) else answer
-        text = text if isinstance(text, str) else msgspec.json.encode(to_json(answer)).decode()
-        checked = (await check_message(run, HumanMessage(text), guardrails)).content if text else text
-        if checked != text:
-            decisions[id] = Deny(checked) if isinstance(answer, Deny) else _like(answer, checked)
-    run.spec = dataclasses.replace(spec, decisions=decisions)
+        if id in decisions:
+            decisions[id] = await check_decision(run, decisions[id], guardrails)
+    run.spec, run.is_checked = dataclasses.replace(spec, decisions=decisions), True
+
+
+async def check_decision(run: Run[Any], answer: Any, guardrails: Sequence[Guardrail[Any, Any]]) -> Any:
+    """`answer` itself, unless a check changes it. A check gets one that is no text as JSON."""
+    if isinstance(answer, bool | Approve | None):
+        return answer
+    text = answer.reason if isinstance(answer, Deny) else answer
+    text = text if isinstance(text, str) else msgspec.json.encode(to_json(answer)).decode()
+    checked = (await check_message(run, HumanMessage(text), guardrails)).content if text else text
+    if checked == text:
+        return answer
+    return Deny(checked) if isinstance(answer, Deny) else _like(answer, checked)
 
 
 def _like(answer: Any, text: str) -> Any:
     with suppress(msgspec.DecodeError):
         return text if isinstance(answer, str) else msgspec.json.decode(text)
     return text
-
-
-async def check_stored_prompt(run: AgentRun, start: RunStarted) -> None:
-    """For a prompt that was queued by a process without this agent's guardrails. Unchecked, it is never sent."""
-    try:
-        messages = await check_prompt(run, start.messages)
-    except Blocked as blocked:
-        await replace_start(run, replace(start, messages=[HumanMessage(WITHHELD)], checked=True), blocked)
-        raise
-    if messages != start.messages:
-        await replace_start(run, replace(start, messages=messages, checked=True))
-        run.reload(await run.journal.read_recent())
-
-
-async def replace_start(run: Run[Any], start: AnyRecord, blocked: Blocked | None = None) -> None:
-    """Erase the input that a check has changed or blocked. A store of the user's own can only take it back."""
-    position = run.fold.run_position
-    if not await run.journal.overwrite(position, start):
-        later = await run.spec.store.read(run.session, position + 1)
-        await run.journal.append(Rewound(position), start, *later)
-    if blocked:
-        await run.journal.append(end_after(blocked, 0, ""))
-
-
-def refuse_blocked_run() -> NoReturn:
-    raise Blocked("This run's prompt was blocked. Send another, with a new run_id.")
 
 
 async def check_answer(run: AgentRun, value: Any) -> Any:

@@ -18,7 +18,6 @@ from ferrule.agent.teams import left_off
 from ferrule.errors import ConfigError, ContextOverflow, ModelError, OutputError, Retry
 from ferrule.events import Event, PartialOutput, TextDelta
 from ferrule.journal.records import Configured, ModelReplied, ModelUsed, ReplyRejected
-from ferrule.journal.state import State
 from ferrule.journal.store import new_id
 from ferrule.messages import AIMessage, SystemMessage, ToolCall
 from ferrule.protocols import Request, model_name
@@ -64,7 +63,9 @@ async def ask_model(run: AgentRun) -> None:
     if not reply.tool_calls:
         await judge_answer(run, ModelReplied(reply, seconds), reply)
         return
-    reply = _with_unique_ids(reply, state)
+    reply = _with_unique_ids(
+        reply, state.call_ids, are_all_known=not state.skipped or "is_replay" in run.spec.options
+    )
     # One write then holds the reply and its first call's start. What is said beside calls is no answer to check.
     run.journal.stage(ModelReplied(replace(reply, content="") if run.checks_output else reply, seconds))
 
@@ -140,14 +141,14 @@ def _note_what_is_sent(run: AgentRun, request: Request) -> None:
         run.journal.stage(Configured(model, system, tools))
 
 
-def _with_unique_ids(reply: AIMessage, state: State) -> AIMessage:
+def _with_unique_ids(reply: AIMessage, taken: set[str], *, are_all_known: bool) -> AIMessage:
     """Results and decisions find their call by id, and some hosts number every reply's calls from zero."""
     seen: set[str] = set()
     calls: list[ToolCall] = []
     for call in reply.tool_calls:
         id = call.get("id", "")
         # Before a bookmark lie ids that we have not read.
-        if not id or state.skipped or id in state.call_ids or id in seen or "/" in id or "#" in id:
+        if not (id and are_all_known) or id in taken or id in seen or "/" in id or "#" in id:
             call = {**call, "id": f"call_{new_id()}"}
         seen.add(call["id"])
         calls.append(call)

@@ -13,17 +13,15 @@ from msgspec.structs import replace
 from ferrule.agent import bookmarks
 from ferrule.agent.config import Config
 from ferrule.agent.guardrails import (
-    WITHHELD,
     Guardrail,
     check_decisions,
     check_prompt,
-    check_stored_prompt,
-    refuse_blocked_run,
     without_drafts,
 )
 from ferrule.agent.instructions import instruct
 from ferrule.agent.output import OutputSchema
 from ferrule.agent.paging import result_reader
+from ferrule.agent.queued_input import check_queued_answers, check_queued_prompt
 from ferrule.agent.result import RunResult
 from ferrule.errors import ConfigError, LimitReached
 from ferrule.events import ignore
@@ -83,6 +81,7 @@ class AgentRun(Run[RunResult[Any]]):
     changed_value: Any = UNSET
     """As JSON, where a hook has changed the answer."""
     _checked_prompt: Sequence[AnyMessage] = ()
+    _rewind: Sequence[Rewound] = ()
 
     def __init__(self, root: Config, spec: RunSpec, session: str, records: Sequence[AnyRecord]) -> None:
         self.state = self._load(spec, records)
@@ -111,39 +110,32 @@ class AgentRun(Run[RunResult[Any]]):
         state.load(records)
         return state
 
-    def reload(self, records: Sequence[AnyRecord]) -> None:
-        """After a rewind, which no fold can follow record by record, or where a `Tail` was too short."""
-        self.state = self.fold = self._load(self.spec, records)
-        self.journal.fold = self.state.apply
-
-    async def prepare(self) -> None:
+    async def prepare(self) -> bool:
         spec, state = self.spec, self.state
         needs_deps = self.root.deps_type not in (None, type(None)) and spec.deps is None
         if needs_deps and not self.is_submitting and (self.starts or state.status != "completed"):
             raise ConfigError(
                 "This agent has a deps_type, and deps are never stored. Pass deps= to every call."
             )
-        if state.skipped and bookmarks.first_sent(self) <= state.skipped:
-            self.reload(await self.journal.read())
-            state = self.state
-        await self.load_current_agent()
-        if self.guardrails and not needs_deps:
-            await self._check_input()
         if self.starts and state.was_rejected:  # The provider would reject every later request that holds it.
-            await self.journal.append(Rewound(state.run_position))
-            self.reload(await self.journal.read())
-            await self.load_current_agent()
-
-    async def _check_input(self) -> None:
-        spec, state = self.spec, self.state
+            self._rewind = [Rewound(state.run_position)]
+        if self._rewind or (state.skipped and bookmarks.first_sent(self) <= state.skipped):
+            state = self.state = self.fold = self._load(spec, [*await self.journal.read(), *self._rewind])
+            self.journal.fold = state.apply
+        await self.load_current_agent()
+        if not self.guardrails or needs_deps:
+            return False
         if self.starts:
-            self._checked_prompt = await check_prompt(self, spec.input)
-        elif state.run and state.run.checked and [m.content for m in state.run.messages] == [WITHHELD]:
-            refuse_blocked_run()
-        elif state.pending:
-            await check_decisions(self)
-        elif state.run and not (state.run.checked or state.usages or state.status or self.is_submitting):
-            await check_stored_prompt(self, state.run)
+            self._checked_prompt, self.is_checked = await check_prompt(self, spec.input), True
+            return False
+        if (
+            state.run
+            and self.may_have_queued_input
+            and (await check_queued_prompt(self, state.run) or await check_queued_answers(self))
+        ):
+            return True
+        await check_decisions(self)
+        return False
 
     def start_records(self) -> Sequence[AnyRecord]:
         spec, options = self.spec, self.spec.options
@@ -162,11 +154,11 @@ class AgentRun(Run[RunResult[Any]]):
             spec.user,
             spec.deps is not None,
             shared,
-            bool(self._checked_prompt),
+            self.is_checked,
             options.get("keep_pending", False),
             options.get("settings"),
         )
-        return [start, options["cut"]] if "cut" in options else [start]
+        return [*self._rewind, start, *([options["cut"]] if "cut" in options else ())]
 
     def end_record(self, status: Status, detail: str = "") -> RunEnded:
         end = super().end_record(status, detail)

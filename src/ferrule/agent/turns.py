@@ -24,8 +24,9 @@ from ferrule.tools.toolkit import ToolSet
 class TurnRun(AgentRun):
     """A subclass writes each turn as a reply, and has `settle_calls` do the rest, as in the loop."""
 
-    async def prepare(self) -> None:
+    async def prepare(self) -> bool:
         await self.load_current_agent()  # There is no prompt for a guardrail to check.
+        return False
 
 
 class _NoModel:

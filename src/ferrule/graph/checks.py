@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ferrule.agent.guardrails import WITHHELD, check_message, check_prompt, refuse_blocked_run, replace_start
+from ferrule.agent.guardrails import WITHHELD, check_message, check_prompt
+from ferrule.agent.queued_input import erase, refuse_blocked_run
 from ferrule.errors import Blocked
 from ferrule.graph.messages import with_ids
 from ferrule.graph.plan import Update
 from ferrule.journal.graph_records import GraphStarted
 from ferrule.messages import HumanMessage
+from ferrule.run.ends import end_after
 
 if TYPE_CHECKING:
     from ferrule.graph.run import GraphRun
@@ -22,7 +24,7 @@ _BLOCKED = {"": WITHHELD}
 
 
 async def check_input(run: GraphRun, input: Update) -> Update:
-    if "messages" not in input:
+    if not input.get("messages"):
         checked = dict(input)
         for key, value in input.items():
             if isinstance(value, str):
@@ -33,20 +35,22 @@ async def check_input(run: GraphRun, input: Update) -> Update:
     return input if messages == given else input | {"messages": messages}
 
 
-async def check_stored_input(run: GraphRun, start: GraphStarted) -> None:
-    """For an input that was queued by a process without these guardrails. No node gets it unchecked."""
+async def check_queued_input(run: GraphRun, start: GraphStarted) -> bool:
+    """As `check_queued_prompt` does for an agent."""
     if start.checked and start.input == _BLOCKED:
         refuse_blocked_run()
-    if start.checked or run.is_submitting or run.progress.status or run.progress.spent.steps:
-        return
-    input = run.values.load_keys(start.input, "the input")
+    if start.checked or run.progress.status or run.progress.spent.steps:
+        return False
+    input, position = run.values.load_keys(start.input, "the input"), run.progress.run_position
     try:
         checked = await check_input(run, input)
     except Blocked as blocked:
-        await replace_start(run, replace(start, input=_BLOCKED, checked=True), blocked)
+        await erase(run, {position: replace(start, input=_BLOCKED, checked=True)})
+        await run.journal.append(end_after(blocked, 0, ""))
         raise
-    start = replace(start, input=run.values.dump_keys(checked, "the input"), checked=True)
-    position = run.progress.run_position
-    if checked != input:
-        await replace_start(run, start)
-    run.progress.apply(start, position)
+    if checked == input:
+        return False
+    await erase(
+        run, {position: replace(start, input=run.values.dump_keys(checked, "the input"), checked=True)}
+    )
+    return True

@@ -21,6 +21,7 @@ from ferrule.graph.messages import messages_of
 from ferrule.graph.plan import Plan, check_limit
 from ferrule.graph.progress import Progress
 from ferrule.graph.run import GraphResult, GraphRun
+from ferrule.graph.unfinished import before_rejected_run
 from ferrule.journal.codec import Values
 from ferrule.journal.journal import Journal
 from ferrule.journal.records import AnyRecord, Pending
@@ -193,7 +194,10 @@ class CompiledGraph(Runnable[Any, GraphResult]):
         return [tools for node in self.plan.nodes.values() for tools in node.toolsets]
 
     async def _load_run(self, spec: RunSpec, session: str, records: Sequence[AnyRecord]) -> GraphRun:
-        return GraphRun(self.plan, self.wiring, spec, session, records)
+        to = find_checkpoint(records, spec.options.get("checkpoint"))
+        if to == len(records) and spec.input is not None:
+            to = await before_rejected_run(spec, session, records)
+        return GraphRun(self.plan, self.wiring, spec, session, records, to)
 
     def _shared(self, input: Any) -> Any:
         """A node may pass its whole state on. The keys that this graph lacks stay behind, as for a subgraph."""

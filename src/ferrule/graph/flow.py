@@ -69,9 +69,12 @@ def read_targets(
 
 class StateFlow:
     def __init__(self, wiring: Wiring, *, keep_writes: bool = False) -> None:
-        self.wiring = wiring
-        self.values = wiring.schema.initial()
-        self.writes: list[Update] | None = [] if keep_writes else None
+        self.wiring, self._keeps_writes = wiring, keep_writes
+        self.reset()
+
+    def reset(self) -> None:
+        self.values = self.wiring.schema.initial()
+        self.writes: list[Update] | None = [] if self._keeps_writes else None
         """What the nodes wrote, in the order in which it counted. A subgraph hands these to its parent."""
         self.waiting: tuple[str, ...] = ()
         self.done: list[tuple[Task, Outcome]] = []

@@ -17,7 +17,7 @@ from ferrule.graph.plan import Node, Outcome, Update
 from ferrule.graph.progress import Progress
 from ferrule.graph.scheduler import NodeAttempt
 from ferrule.graph.schema import StateSchema
-from ferrule.graph.unfinished import messages_in, unfinished_messages
+from ferrule.graph.unfinished import finished_updates, messages_in, unfinished_messages
 from ferrule.journal.records import Compacted
 from ferrule.journal.state import State
 from ferrule.journal.store import Store
@@ -149,7 +149,10 @@ def subgraph_node(name: str, graph: CompiledGraph, schema: StateSchema) -> Node:
         flow = StateFlow(graph.wiring, keep_writes=True)
         progress = Progress(graph.plan, flow, durable=store.durable, outer=given)
         progress.load(await store.read(session))
-        return [*messages_in(flow.writes or ()), *await unfinished_messages(progress, flow, store, session)]
+        return [
+            *messages_in([*(flow.writes or ()), *finished_updates(flow)]),
+            *await unfinished_messages(progress, flow, store, session),
+        ]
 
     return Node(
         run,

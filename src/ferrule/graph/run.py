@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from ferrule.agent.guardrails import Guardrail, check_decisions
+from ferrule.agent.queued_input import check_queued_answers
 from ferrule.errors import ConfigError, suggest
-from ferrule.graph.checks import check_input, check_stored_input
+from ferrule.graph.checks import check_input, check_queued_input
 from ferrule.graph.chunks import INTERRUPT_KEY
 from ferrule.graph.control import START
 from ferrule.graph.flow import StateFlow, Wiring
-from ferrule.graph.history import find_checkpoint
 from ferrule.graph.plan import Ending, Plan, Update
 from ferrule.graph.scheduler import Scheduler
-from ferrule.graph.unfinished import unfinished_messages
+from ferrule.graph.unfinished import work_to_keep
 from ferrule.journal.graph_records import StateUpdated
 from ferrule.journal.records import AnyRecord, Rewound
 from ferrule.journal.step import Answer, Phase
@@ -36,17 +36,18 @@ class GraphRun(Scheduler[GraphResult]):
     flow: StateFlow
 
     def __init__(
-        self, plan: Plan, wiring: Wiring, spec: RunSpec, session: str, records: Sequence[AnyRecord]
+        self, plan: Plan, wiring: Wiring, spec: RunSpec, session: str, records: Sequence[AnyRecord], to: int
     ) -> None:
-        to = find_checkpoint(records, spec.options.get("checkpoint"))
+        """`to` is how many of the records it goes on from."""
         self._rewind = [Rewound(to)] if to < len(records) else []
         flow = spec.options.get("flow") or StateFlow(wiring)
+        flow.reset()
         super().__init__(plan, flow, spec, session, [*records, *self._rewind])
         self.guardrails = plan.guardrails
         self._left_over: list[AnyRecord] = []
 
-    async def prepare(self) -> None:
-        progress, schema = self.progress, self.flow.wiring.schema
+    async def prepare(self) -> bool:
+        start = self.progress.run
         # A submitter has no deps for the checks. Its worker has, and makes them.
         if self.guardrails and not (
             self.is_submitting and self.spec.deps is None and self.plan.checks_need_deps
@@ -54,15 +55,17 @@ class GraphRun(Scheduler[GraphResult]):
             if self.starts:
                 self.spec = replace(self.spec, input=await check_input(self, self.spec.input))
                 self.is_checked = True
-            elif progress.pending:
+            elif (
+                start
+                and self.may_have_queued_input
+                and (await check_queued_input(self, start) or await check_queued_answers(self))
+            ):
+                return True
+            else:
                 await check_decisions(self)
-            elif progress.run:
-                await check_stored_input(self, progress.run)
-        if self.starts and not self._rewind and "messages" in schema.reducers:
-            messages = await unfinished_messages(progress, self.flow, self.spec.store, self.session)
-            if messages:
-                update = schema.read_update({"messages": messages}, "An unfinished node")
-                self._left_over = [StateUpdated(self.values.dump_keys(update, "an unfinished node"))]
+        if self.starts and not self._rewind:
+            self._left_over = await work_to_keep(self)
+        return False
 
     def has_checked(self, guardrail: Guardrail[Any, Any], text: str) -> bool:
         return text in self.progress.checked and guardrail in self.guardrails

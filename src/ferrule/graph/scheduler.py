@@ -80,9 +80,6 @@ class _NodeHandle:
 class Scheduler(Run[R]):
     """A subclass gives the result its form."""
 
-    is_checked = False
-    """The new input has passed the guardrails."""
-
     def __init__(
         self, plan: Plan, flow: Flow, spec: RunSpec, session: str, records: Sequence[AnyRecord]
     ) -> None:

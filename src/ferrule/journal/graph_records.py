@@ -122,6 +122,8 @@ class NodeDecided(Record, frozen=True, tag="node_decided"):
     args: dict[str, Any] | None = None
     """Arguments that replace those of a call in a nested run."""
     by: str | None = None
+    checked: bool = False
+    """It has passed the graph's guardrails."""
 
 
 GraphRecord: TypeAlias = (

@@ -124,6 +124,8 @@ class Decided(Record, frozen=True, tag="decided"):
     answer: Any = UNSET
     """To a question whose reason is "input"."""
     by: str | None = None
+    checked: bool = False
+    """It has passed the agent's guardrails."""
 
 
 class CallStarted(Record, frozen=True, tag="call_started", gc=False):
@@ -237,6 +239,12 @@ class RunEnded(Record, frozen=True, tag="run_ended"):
     """The value that was delivered, as JSON, where a hook changed the answer."""
     error: dict[str, Any] | None = None
     """If one of Ferrule's own errors ended it: its `class`, and its `limit`, `status` and `retryable`."""
+
+    @property
+    def is_rejection(self) -> bool:
+        """Whether the provider refused the request for what it held."""
+        error = self.error or {}
+        return error.get("class") == "ModelError" and error.get("status") in (400, 413, 415, 422)
 
 
 class Rewound(Record, frozen=True, tag="rewound"):

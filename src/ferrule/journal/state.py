@@ -188,7 +188,7 @@ class State(Fold[OpenCall]):
             case RunEnded(status="completed" | "paused"):
                 super().apply(record, position)
                 self.delivered = self.delivered or record
-            case RunEnded(error={"class": "ModelError", "status": 400 | 413 | 415 | 422}):
+            case RunEnded() if record.is_rejection:
                 super().apply(record, position)
                 self.was_rejected = not self.usages and self._decided_at < self.run_position
             case ReplyRejected():

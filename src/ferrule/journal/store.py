@@ -12,6 +12,7 @@ from ferrule.errors import ConfigError, SessionBusy, StoreError
 from ferrule.journal.bookmark import Tail
 from ferrule.journal.graph_records import GraphStarted
 from ferrule.journal.records import AnyRecord, Rewound, RunEnded, RunStarted, Status
+from ferrule.messages import HumanMessage
 from ferrule.text.safe import one_line
 
 MAX_SESSION_NAME = 200
@@ -92,10 +93,17 @@ def moved(session: str, expected: int, found: int) -> StoreError:
 def title_of(first: AnyRecord) -> str:
     if isinstance(first, RunStarted) and first.messages:
         return one_line(first.messages[-1].content)
-    return one_line(f"{first.kind} {first.name}") if isinstance(first, GraphStarted) else ""
+    if not isinstance(first, GraphStarted):
+        return ""
+    match first.input.get("messages"):
+        case [*_, HumanMessage(content=text) | {"$": "HumanMessage", "v": {"content": str(text)}}]:
+            return one_line(text)
+    return one_line(f"{first.kind} {first.name}")
 
 
 STATUSES = (*get_args(Status), "rewound", "unfinished")
+MAY_WAIT = ("paused", "failed", "limited", "rewound")
+"""The statuses with which a session can have open questions."""
 
 
 def status_of(last: AnyRecord) -> str:

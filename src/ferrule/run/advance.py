@@ -52,7 +52,9 @@ async def advance(runnable: Runnable[Any, R], spec: RunSpec, emit: Emit) -> R:
         run = await _open(runnable, spec, journal, records)
         holdings.mark_in_use(run.session)
         with parent.nest(run, place, ended) if parent and ended else nullcontext():
-            await _begin(run)
+            while await run.prepare():
+                run = await _open(runnable, spec, journal, await journal.read_recent())
+            _begin(run)
             await run.drive()
             run.save_data()
             if run.fold.status != (status := _status(run)):
@@ -84,7 +86,8 @@ async def begin(runnable: Runnable[Any, Any], spec: RunSpec) -> AsyncIterator[Ru
         spec.host.claimed(journal, records)
         run = await _open(runnable, spec, journal, records)
         run.is_submitting = True
-        await _begin(run)
+        await run.prepare()
+        _begin(run)
         if not journal.staged and status_of(records[-1]) == "rewound":
             journal.stage(Resumed())
         yield run
@@ -119,9 +122,8 @@ async def _as_found_again(
     return earlier  # A step that ran twice in one named session finds its first run again.
 
 
-async def _begin(run: Run[Any]) -> None:
+def _begin(run: Run[Any]) -> None:
     """Staged only: if a hook refuses the run, nothing of the request is stored."""
-    await run.prepare()
     for record in run.begin():
         run.journal.stage(record)
     if run.spec.state:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from msgspec.structs import replace
+
 from ferrule.errors import ConfigError, ToolError
 from ferrule.journal.codec import Values
 from ferrule.journal.open_call import OpenCall
@@ -46,7 +48,8 @@ def decision_records(run: Run[Any]) -> list[AnyRecord]:
             answer = _read(decision, question, run.values)
             if spec.parent is None:  # The outermost run has checked those that it passes on.
                 _check(run, step, question, answer)
-            records.append(step.decide_record(id, answer, spec.user))
+            record: Any = step.decide_record(id, answer, spec.user)
+            records.append(replace(record, checked=True) if run.is_checked else record)
         elif id in fold.answered and spec.parent is None:
             _check_repeat(id, fold.answered[id], decision, run.values)
         elif spec.parent is None and not (

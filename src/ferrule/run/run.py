@@ -42,6 +42,8 @@ class Run(ABC, Generic[R]):
     emit: Emit = staticmethod(ignore)
     is_submitting = False
     """It only begins here. A worker, with its own copy of the code and its own deps, will drive it."""
+    is_checked = False
+    """The request's input or answers have passed the guardrails."""
     has_children = False
     unfinished: Sequence[str] = ()
     """The pieces of a reply that is being streamed."""
@@ -71,8 +73,13 @@ class Run(ABC, Generic[R]):
     def attach(self, journal: Journal) -> None:
         self.journal, self.emit, journal.fold = journal, journal.emit, self.fold.apply
 
-    async def prepare(self) -> None:
-        """Whatever must succeed before anything is stored."""
+    async def prepare(self) -> bool:
+        """Whatever must succeed before anything is stored. True if it has changed records that were folded already."""
+        return False
+
+    @property
+    def may_have_queued_input(self) -> bool:
+        return not (self.starts or self.is_submitting or self.outer)
 
     def begin(self) -> Sequence[AnyRecord]:
         """The records that start or resume the run. They leave the session as a crash just after them would."""

@@ -16,9 +16,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ferrule.events import Event, TextDelta
-from ferrule.journal.graph_records import GraphStarted
-from ferrule.journal.records import AnyRecord, ModelReplied, RunStarted
-from ferrule.journal.store import status_of
+from ferrule.journal.records import AnyRecord, ModelReplied
+from ferrule.journal.store import STARTS, status_of
 from ferrule.server.live import LiveRun
 from ferrule.server.problems import Problem
 from ferrule.server.runs import RunRef, Runs
@@ -124,7 +123,7 @@ async def follow(runs: Runs, run: RunRef, cursor: Cursor | None = None) -> Async
         items: list[Item] = []
         if not live or not changed or live.position > cursor.position:
             for record in await runs.store.read(session, cursor.position):
-                if cursor.position > run.position and isinstance(record, RunStarted | GraphStarted):
+                if isinstance(record, STARTS) and cursor.position > run.position and record.run != run.id:
                     closed = True
                     break
                 items += cursor.record(record, live)

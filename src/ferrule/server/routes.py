@@ -13,6 +13,7 @@ from ferrule.journal.graph_state import fold_of
 from ferrule.journal.queries import read_between, read_recent, session_info, taken_back
 from ferrule.journal.store import (
     CHILD_MARK,
+    MAY_WAIT,
     child_sessions,
     new_id,
     status_of,
@@ -111,11 +112,16 @@ async def run_workflow(
 
 @router.get("/approvals", response_model=list[b.Approval])
 async def list_approvals(caller: Calling, limit: Limit = 100) -> Response:
-    """What paused sessions wait for, the latest first. Decide by resuming the session."""
+    """What sessions wait for, the latest first. Decide by resuming the session."""
     approvals: list[dict[str, Any]] = []
     store = caller.runs.store
-    infos = await store.sessions(caller.prefix, status="paused", limit=limit)
+    infos = [
+        i for status in MAY_WAIT for i in await store.sessions(caller.prefix, status=status, limit=limit)
+    ]
+    infos.sort(key=lambda info: -info.updated)
     for start in range(0, len(infos), _READ_AT_ONCE):
+        if len(approvals) >= limit:
+            break
         some = infos[start : start + _READ_AT_ONCE]
         read = await asyncio.gather(*(read_recent(store, info.id) for info in some))
         for info, records in zip(some, read, strict=True):

@@ -161,6 +161,7 @@ class _Player(Hook):
         return result
 
     async def _advance(self, agent: Agent, spec: RunSpec) -> RunResult:
+        spec.options["is_replay"] = True
         try:
             return await agent.advance(spec, self._compare)
         except LimitReached:
