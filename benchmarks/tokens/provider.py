@@ -43,7 +43,11 @@ class Provider(ThreadingHTTPServer):
             text, (calls, found) = ANSWER, self._next_calls(prompt, body)
         calls = [(f"call_{next(self._ids)}", name, args) for name, args in calls]
         reply = {"messages": _claude, "responses": _responses, "completions": _chat}[protocol]
-        return {"id": f"id_{next(self._ids)}", "model": body["model"], **reply(text, calls, found, charged)}
+        answer = {"id": f"id_{next(self._ids)}", "model": body["model"], **reply(text, calls, found, charged)}
+        for item in answer.get("output", ()):
+            if item.get("name") in prompt.deferred:  # OpenAI puts each deferred tool in a namespace of its own.
+                item["namespace"] = item["name"]
+        return answer
 
     def _next_calls(self, prompt: Prompt, body: dict) -> tuple[list[tuple[str, dict]], list[dict]]:
         """The calls, and the tools that the provider's own search finds on the way. That search is not billed."""
@@ -112,7 +116,7 @@ def _responses(text: str, calls: list, found: list[dict], bill: Bill) -> dict:
             {
                 "type": "tool_search_call",
                 "id": f"ts_{calls[0][0]}",
-                "arguments": {"query": "report"},
+                "arguments": {"paths": [tool["name"] for tool in found]},
                 **common,
             },
             {"type": "tool_search_output", "id": f"tso_{calls[0][0]}", "tools": found, **common},

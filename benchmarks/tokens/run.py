@@ -1,6 +1,6 @@
 """What one conversation's input costs with each feature, on a loopback provider that bills as the real ones do.
 
-    python -m benchmarks.tokens.run [--peers]
+    python -m benchmarks.tokens.run [--peers [plain window instructions search]]
 
 Each cell gives the share of the input that was read from the prompt cache, and the bill in thousands of tokens at the
 full input price. These are counts, so every machine gets the same. With --peers, each peer is installed once into
@@ -68,12 +68,12 @@ def our_cell(feature: str, provider: str) -> str:
     return cell(provider, ours.script(feature), partial(ours.run, feature, provider))
 
 
-def compare(envs: Path) -> None:
+def compare(features: list[str], envs: Path) -> None:
     from run import environment_of
 
     pythons = {name: environment_of(folder, needs, envs) for name, (_, folder, needs) in PEERS.items()}
     print_row("Feature", "Framework", *COLUMNS, is_heading=True)
-    for feature in COMPARED:
+    for feature in features:
         print_row(
             ours.FEATURES[feature], "Ferrule", our_cell(feature, "claude"), "", our_cell(feature, "gpt"), ""
         )
@@ -90,11 +90,11 @@ def compare(envs: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--peers", nargs="*", choices=COMPARED)
     parser.add_argument("--envs", type=Path, default=Path(tempfile.gettempdir()) / "ferrule-peers")
     options = parser.parse_args()
-    if options.peers:
-        compare(options.envs)
+    if options.peers is not None:
+        compare(options.peers or list(COMPARED), options.envs)
         return
     print_row("Feature", "Claude", "GPT-5.6 and later", "Automatic caching", is_heading=True)
     for feature, title in ours.FEATURES.items():
