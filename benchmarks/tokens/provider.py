@@ -45,7 +45,9 @@ class Provider(ThreadingHTTPServer):
         reply = {"messages": _claude, "responses": _responses, "completions": _chat}[protocol]
         answer = {"id": f"id_{next(self._ids)}", "model": body["model"], **reply(text, calls, found, charged)}
         for item in answer.get("output", ()):
-            if item.get("name") in prompt.deferred:  # OpenAI puts each deferred tool in a namespace of its own.
+            if (
+                item.get("name") in prompt.deferred
+            ):  # OpenAI puts each deferred tool in a namespace of its own.
                 item["namespace"] = item["name"]
         return answer
 

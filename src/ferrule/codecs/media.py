@@ -36,10 +36,15 @@ def fit(media: Media, profile: Profile) -> Media:
         media = replace(media, mime=mime)
     if not media.mime.startswith("image/"):
         return media
-    from PIL import Image
-
     too_heavy = len(media.data) > profile.max_image_bytes
     is_taken = media.mime in profile.image_types and not too_heavy
+    try:
+        from PIL import Image
+    except ImportError:
+        if is_taken:
+            return media  # If it has too many pixels, the host's refusal becomes a note.
+        change = "scaling it down" if too_heavy else f"converting it from {media.mime}"
+        raise Unfit(f"{change} needs Ferrule's 'images' extra") from None
     try:
         image = Image.open(io.BytesIO(media.data), formats=_READ_FORMATS)
     except Image.DecompressionBombError:

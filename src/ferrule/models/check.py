@@ -1,7 +1,7 @@
 """A few small requests that show whether a model and its host do what an agent needs."""
 
 import asyncio
-import io
+import base64
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -133,11 +133,14 @@ async def _follows_schema(check: _Check) -> bool:
         return False
 
 
-async def _sees(check: _Check) -> bool:
-    from PIL import Image
+_PURPLE_SQUARE = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEWAAICr96V6AAAAD0lE"
+    "QVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC"
+)
 
-    Image.new("RGB", (64, 64), "purple").save(saved := io.BytesIO(), "PNG")
-    square = Media("image/png", saved.getvalue(), name="square.png")
+
+async def _sees(check: _Check) -> bool:
+    square = Media("image/png", _PURPLE_SQUARE, name="square.png")
     reply = await check.ask(
         Request([HumanMessage("What colour is this image? Answer in one word.", (square,))])
     )
