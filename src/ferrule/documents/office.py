@@ -60,10 +60,6 @@ def unwrap(element: Any, children: Any) -> None:
 
 def choose_alternatives(root: Any) -> None:
     """Newer content is stored twice. The form for old programs is often only a picture of it."""
-    for both in list(root.iter(f"{_ALTERNATIVES}AlternateContent")):
-        unwrap(
-            both,
-            next((form for form in both if any(map(str.strip, form.itertext()))), both[0])
-            if len(both)
-            else (),
-        )
+    for forms in list(root.iter(f"{_ALTERNATIVES}AlternateContent")):
+        with_text = [form for form in forms if any(map(str.strip, form.itertext()))]
+        unwrap(forms, [child for form in with_text[:1] or forms[-1:] for child in form])
