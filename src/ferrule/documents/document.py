@@ -21,6 +21,11 @@ class DocumentError(ToolError):
         self.reason = reason
 
 
+def lacks_extra(extra: str) -> str:
+    """A reason for a `DocumentError`."""
+    return f"needs the '{extra}' extra. Install it from your copy of Ferrule with: pip install \".[{extra}]\""
+
+
 class Page(Struct, frozen=True):
     number: int | None
     """Counted from 1. None in a file that has no pages."""

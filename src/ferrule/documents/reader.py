@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import IO, Any, TypeVar
 
-from ferrule.documents.document import Document, DocumentError, Page
+from ferrule.documents.document import Document, DocumentError, Page, lacks_extra
 from ferrule.runtime.service import Service, ServiceFailed
 from ferrule.text.decoding import SAMPLE_BYTES, decode_text, encoding_of
 
@@ -96,9 +96,7 @@ def _converted(data: bytes, seconds: float) -> Document:
 def convert(job: list[Any], kind: type[T], seconds: float = MAX_SECONDS) -> T:
     """One of the jobs in `converting`, with its arguments."""
     if job[0] == "text" and not has_libraries():
-        raise DocumentError(
-            "needs the 'documents' extra. Install it from your copy of Ferrule with: pip install \".[documents]\""
-        )
+        raise DocumentError(lacks_extra("documents"))
     try:
         answer: T | str = converter.ask(job, kind | str, seconds)  # type: ignore[arg-type]
     except ServiceFailed as failure:

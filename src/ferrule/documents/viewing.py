@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import IO
 
-from ferrule.documents.document import Document, DocumentError
+from ferrule.documents.document import Document, DocumentError, lacks_extra
 from ferrule.documents.reader import (
     HEAD_BYTES,
     MAX_BYTES,
@@ -65,16 +65,26 @@ def image_in(file: IO[bytes], name: str) -> Media | None:
     head = file.read(16)
     if not (mime_of(head) or head.startswith((b"BM", b"II*\0", b"MM\0*")) or head[4:12] == b"ftypavif"):
         return None
-    from PIL import Image
-
-    try:
-        mime = Image.open(file, formats=_IMAGE_FORMATS).get_format_mimetype()
-    except (OSError, ValueError, Image.DecompressionBombError):
+    if not (mime := _image_type(file, head, name)):
         return None
     file.seek(0)
     if len(data := file.read(MAX_MEDIA_BYTES + 1)) > MAX_MEDIA_BYTES:
         raise DocumentError(f"is an image over the limit of {MAX_MEDIA_BYTES >> 20} MB. Scale it down.", name)
-    return Media(mime_of(data) or str(mime), data, name=os.path.basename(name))
+    return Media(mime, data, name=os.path.basename(name))
+
+
+def _image_type(file: IO[bytes], head: bytes, name: str) -> str | None:
+    try:
+        from PIL import Image
+    except ImportError:
+        if name.lower().endswith((".bmp", ".tif", ".tiff", ".avif")):
+            raise DocumentError(lacks_extra("images"), name) from None
+        return None if mime_of(head) == "application/pdf" else mime_of(head)
+    try:
+        opened = Image.open(file, formats=_IMAGE_FORMATS)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return None
+    return mime_of(head) or opened.get_format_mimetype()
 
 
 def attachment(file: IO[bytes], path: str, model: object) -> Media | str:
