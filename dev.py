@@ -3,11 +3,12 @@
 python3 dev.py run "What is 23 * 47?"    any ferrule command
 python3 dev.py test [pytest options]     the tests
 python3 dev.py lint                      ruff, mypy and import-linter
-python3 dev.py docs [build]              serve the manual on loopback, or build it in ./site
+python3 dev.py docs [build]              serve the manual on loopback, or build it in ./site/html
 """
 
 import hashlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -24,6 +25,11 @@ EXTRAS = {
     "serve": f"{USUAL},server",
     "studio": f"{USUAL},server",
 }
+MANUAL = [
+    *("README.md", "ARCHITECTURE.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE"),
+    *("docs/*.md", "docs/*.css", "docs/images/*"),
+    *("examples/*.md", "examples/*.yaml", "examples/*.py", "examples/support/*.py"),
+]
 
 
 def install(extras: str) -> None:
@@ -51,6 +57,15 @@ def call(program: str, *args: str, cwd: "Path | None" = None) -> int:
     return child.returncode
 
 
+def copy_manual(folder: Path) -> None:
+    """The site keeps the repository's layout, so that one relative link works in both."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for path in (path for pattern in MANUAL for path in ROOT.glob(pattern)):
+        target = folder / path.relative_to(ROOT)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target)
+
+
 def main(args: "list[str]") -> int:
     if sys.version_info < (3, 11):  # noqa: UP036 (this script is what tells them)
         sys.exit(f"Ferrule needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
@@ -62,10 +77,10 @@ def main(args: "list[str]") -> int:
     if args[0] == "lint":
         checks = [("ruff", "check"), ("ruff", "format", "--check"), ("mypy",), ("lint-imports",)]
         return max(call(*check, cwd=ROOT) for check in checks)
-    if args == ["docs", "build"]:
-        return call("zensical", "build", "--strict", "--clean", cwd=ROOT)
     if args[0] == "docs":
-        return call("zensical", "serve", *args[1:], cwd=ROOT)
+        copy_manual(ROOT / "site/pages")
+        command = ["build", "--strict", "--clean"] if args[1:] == ["build"] else ["serve", *args[1:]]
+        return call("zensical", *command, cwd=ROOT)
     return call("ferrule", *args)
 
 

@@ -11,6 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from markdown_it import MarkdownIt
 
+import dev
 from tests.studio.conftest import browser  # noqa: F401 (a fixture)
 from tests.test_docs import PAGES, ROOT
 
@@ -19,10 +20,8 @@ pytestmark = pytest.mark.xdist_group("site")
 
 
 def copy_manual(folder):
-    for name in ("docs", "examples"):
-        shutil.copytree(ROOT / name, folder / name)
-    for path in (*ROOT.glob("*.md"), ROOT / "LICENSE", ROOT / "zensical.toml"):
-        shutil.copy(path, folder)
+    dev.copy_manual(folder / "site/pages")
+    shutil.copy(ROOT / "zensical.toml", folder)
 
 
 def build(folder):
@@ -34,11 +33,9 @@ def build(folder):
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     copy_manual(folder)
-    for private in (".env", "notes.md", "examples/runs.db", "examples/support/shop.db"):
-        (folder / private).write_text("private")
     done = build(folder)
     assert done.returncode == 0, done.stdout
-    return folder / "site"
+    return folder / "site/html"
 
 
 def address(page):
@@ -47,14 +44,10 @@ def address(page):
 
 def test_a_broken_link_or_anchor_fails_the_build(tmp_path):
     copy_manual(tmp_path)
-    with (tmp_path / "docs/tools.md").open("a") as page:
+    with (tmp_path / "site/pages/docs/tools.md").open("a") as page:
         page.write("\n[One](no-such-page.md) and [two](agents.md#no-such-heading).\n")
     done = build(tmp_path)
     assert done.returncode and "page does not exist" in done.stdout and "anchor does not exist" in done.stdout
-
-
-def test_other_files_of_the_clone_stay_out(site):
-    assert [path for path in site.rglob("*") if path.name in (".env", "notes") or path.suffix == ".db"] == []
 
 
 def test_every_page_is_in_the_menu_and_in_the_readme():
