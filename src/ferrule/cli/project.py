@@ -57,15 +57,17 @@ def chat_instructions(agent: Agent, *, agents_md: bool, is_ours: bool) -> list[A
         rest = "\n[The file goes on. Read the rest if you need it.]" if more else ""
         parts.insert(0, f"\nThe project's instructions, from {os.path.relpath(path)}:\n{text}{rest}")
     own = agent.settings["instructions"] or []
+    around = surroundings() if is_ours else ""
     return [
         *([own] if isinstance(own, str) or callable(own) else own),
         *parts,
-        *([surroundings()] if is_ours else []),
+        # As a function, its new text goes late in a continued chat's prompt, which keeps the provider's cache.
+        *([lambda context: around] if around else []),
     ]
 
 
 def surroundings() -> str:
-    """Read once, when the chat starts, since a system prompt that changes loses the provider's cache."""
+    """Read once, when the chat starts or is continued."""
     lines = [
         f"Working directory: {storable(os.getcwd())}",
         f"Date: {date.today():%A %Y-%m-%d}",
