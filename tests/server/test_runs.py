@@ -5,7 +5,7 @@ import base64
 
 import pytest
 
-from ferrule import Agent, ConfigError, ModelError, RunContext, tool
+from ferrule import Agent, ConfigError, Guardrail, ModelError, RunContext, tool
 from ferrule.messages import AIMessage
 from ferrule.server import Limits, create_app
 from ferrule.testing import ScriptedModel, call
@@ -322,3 +322,11 @@ async def test_approvals_are_listed_also_after_a_later_turn_has_failed():
         await client.run("Pay.", session="s")
         assert (await client.run("Well?", session="s", keep_pending=True))["status"] == "failed"
         assert [one["name"] for one in (await client.get("/v1/approvals")).body] == ["pay"] and not paid
+
+
+async def test_a_client_cannot_choose_the_form_of_an_answer_that_is_checked():
+    guardrail = Guardrail(output=lambda text, context: "[removed]" if "secret" in text else None)
+    async with serving('{"a": "secret"}', hooks=guardrail) as client:
+        refused = await client.run("Tell me.", output_schema={"type": "object"})
+        assert refused.status == 422 and "Leave out the schema" in str(refused.body)
+        assert (await client.run("Tell me."))["content"] == "[removed]"

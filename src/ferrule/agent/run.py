@@ -235,8 +235,20 @@ class AgentRun(Run[RunResult[Any]]):
         self.guardrails = [*{id(hook): hook for hook in own if isinstance(hook, Guardrail)}.values()]
         self.hooks = with_tracing([*{id(hook): hook for hook in (*outer, *own)}.values()])
         self.checks_output = any(guardrail.output for guardrail in self.guardrails)
+        if self.checks_output and self._has_callers_schema:
+            raise ConfigError(
+                "This agent checks its answers, so a request cannot choose their form. Leave out the schema."
+            )
         emit = self.journal.emit
         self.emit = without_drafts(emit) if self.checks_output and emit is not ignore else emit
+
+    @property
+    def _has_callers_schema(self) -> bool:
+        """Whether a server's client chose the output schema. A check would get a value that it does not expect."""
+        if self.starts:
+            return "output" in self.spec.options and "server" in (self.spec.origin or {})
+        start = self.state.run
+        return start is not None and start.output_schema is not None and "server" in (start.origin or {})
 
     async def write_system_message(self) -> None:
         """What depends on the run comes last, so that providers can cache the rest."""
