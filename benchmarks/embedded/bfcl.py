@@ -15,7 +15,9 @@ FILES = {
     "irrelevance": "irrelevance",
 }
 # Positions in each category's fixed order. The two samples share no case.
-SAMPLES = {"test": slice(60, 100), "tune": slice(0, 40)}
+SAMPLES = {"scored": dict.fromkeys(FILES, slice(60, 100)), "tuning": dict.fromkeys(FILES, slice(0, 40))}
+# This category has 20 more cases, which come first because no earlier method was measured on them.
+SAMPLES["scored"]["irrelevance"] = slice(119, 79, -1)
 _TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
 
@@ -25,7 +27,7 @@ def load(folder: Path, sample: str) -> list[dict]:
     for category, file in FILES.items():
         rows = map(json.loads, (folder / f"{file}.jsonl").read_text(encoding="utf-8").splitlines())
         ordered = sorted(rows, key=lambda row: hashlib.sha256(row["id"].encode()).digest())
-        columns.append([_case(category, row) for row in ordered[SAMPLES[sample]]])
+        columns.append([_case(category, row) for row in ordered[SAMPLES[sample][category]]])
     return [case for row in zip(*columns, strict=True) for case in row]
 
 

@@ -1,38 +1,40 @@
-"""Score the embedded model on function calling, beside the same weights with the model card's prompt.
+"""Score the embedded model on single replies (BFCL) and on whole runs of an agent.
 
-    FERRULE_TEST_DATA=folder python benchmarks/embedded/run.py [--sample tune] [--method baseline] [--table]
+    FERRULE_TEST_DATA=folder python benchmarks/embedded/run.py [--sample tuning] [--table]
 
-Each answer is appended to a file, so a run that is stopped goes on where it was. Ferrule's answers are filed in
-the cache folder under --label: give a new one after changing the method. The baseline's take hours and do not
-depend on the method, so they are kept in baseline/, beside this file.
+Each answer is appended to a file in the cache folder, so a run that is stopped goes on where it was. The file is
+named for the model and the method: by default, for a digest of the embedded model's source.
 """
 
 import argparse
 import asyncio
+import contextlib
+import hashlib
 import itertools
 import json
 import os
 import re
-import time
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import bfcl
-import two_step
+import psutil
+import scored
+import tasks
+import tuning
 
 from ferrule import Agent
 from ferrule.errors import LimitReached
-from ferrule.events import ignore
+from ferrule.events import TextDelta
 from ferrule.messages import to_messages
-from ferrule.models import Local, Request
+from ferrule.models import Local, Request, local
 from ferrule.models.local import process
-from ferrule.models.local.drafting import CARD_FORMAT, CARD_TASK
 from ferrule.models.local.weights import FALLBACK, cache_folder
 from ferrule.tools.schema import compile_schema
-from ferrule.tools.toolkit import as_tool
 
-CATEGORIES = [*bfcl.FILES, "two-step"]
 MAX_TOKENS = 400
+MAX_STEPS = 6
 
 
 class Decided(Exception):
@@ -40,69 +42,55 @@ class Decided(Exception):
 
 
 async def stop_at_text(event) -> None:
-    raise Decided
+    if isinstance(event, TextDelta):
+        raise Decided
 
 
-async def ferrule_calls(model: Local, case: dict) -> list[dict]:
+class Checked:
+    """A model whose calls are kept and checked against their tools' schemas."""
+
+    def __init__(self, model: Local) -> None:
+        self.model, self.calls, self.invalid = model, [], 0
+
+    async def generate(self, request: Request, emit):
+        reply = await self.model.generate(request, emit)
+        schemas = {tool.name: tool.parameters for tool in request.tools}
+        for call in reply.tool_calls:
+            self.calls.append({"name": call["name"], "args": call["args"]})
+            self.invalid += "error" in call or bool(compile_schema(schemas[call["name"]], "")(call["args"]))
+        return reply
+
+
+async def one_reply(model: Checked, case: dict) -> dict:
     tools = [SimpleNamespace(**tool) for tool in case["tools"]]
-    try:
-        reply = await model.generate(Request(to_messages(case["messages"]), tools, stream=True), stop_at_text)
-    except Decided:
-        return []
-    return [{"name": call["name"], "args": call["args"]} for call in reply.tool_calls]
+    with contextlib.suppress(Decided):
+        await model.generate(Request(to_messages(case["messages"]), tools, stream=True), stop_at_text)
+    return {"right": bfcl.is_right(case, model.calls)}
 
 
-async def baseline_calls(model: Local, case: dict) -> list[dict]:
-    """The model card's prompt and its way of reading the reply, with no grammar."""
-    listing = json.dumps([{"type": "function", "function": tool} for tool in case["tools"]])
-    system = (
-        f"{CARD_TASK}\n\nYou have access to the following tools:\n<tools>{listing}</tools>\n\n{CARD_FORMAT}"
-    )
-    reply = await model.generate(Request(to_messages([("system", system), *case["messages"]])), ignore)
-    found = re.search(r"<tool_call>(.*?)</tool_call>", reply.content, re.DOTALL)
-    try:
-        return (
-            [{"name": call["name"], "args": call["arguments"]} for call in json.loads(found[1])]
-            if found
-            else []
-        )
-    except (ValueError, LookupError, TypeError):
-        return [{"name": "(unreadable)", "args": {}}]
+async def whole_run(model: Checked, task: tasks.Task) -> dict:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "files"
+        folder.mkdir()
+        for name, text in task.files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+        tools = task.tools(folder) if callable(task.tools) else task.tools
+        agent = Agent(model, tools=tools, instructions=task.instructions, max_steps=MAX_STEPS)
+        try:
+            result = await agent.arun(task.prompt)
+        except LimitReached:
+            return {"right": False, "language": task.language}
+        right = tasks.is_right(task, result.messages, folder)
+    return {"right": right, "language": task.language, "answer": result.content}
 
 
-async def one_turn(model: Local, case: dict, method: str) -> dict:
-    calls = await (ferrule_calls if method == "ferrule" else baseline_calls)(model, case)
-    checks = {tool["name"]: compile_schema(tool["parameters"], tool["name"]) for tool in case["tools"]}
-    invalid = sum(call["name"] not in checks or bool(checks[call["name"]](call["args"])) for call in calls)
-    return {"right": bfcl.is_right(case, calls), "calls": calls, "invalid": invalid}
-
-
-async def whole_run(model: Local, case: dict) -> dict:
-    def holds(text: str) -> bool:
-        return case["expected"] in map(float, re.findall(r"\d+(?:\.\d+)?", text.replace(",", "")))
-
-    try:
-        result = await Agent(model, tools=case["tools"], max_steps=8).arun(case["prompt"])
-    except LimitReached:
-        return {"right": False, "calls": [], "invalid": 0}
-    calls = [call for message in result.messages for call in getattr(message, "tool_calls", ())]
-    results = [message.content for message in result.messages if message.role == "tool"]
-    checks = {tool.name: compile_schema(tool.parameters, tool.name) for tool in map(as_tool, case["tools"])}
-    return {
-        "right": len(results) >= 2 and holds(results[-1]) and holds(result.content),
-        "calls": [{"name": call["name"], "args": call["args"]} for call in calls],
-        "invalid": sum(bool(checks[call["name"]](call["args"])) for call in calls),
-        "answer": result.content,
-    }
-
-
-def engine_seconds(pid: int) -> float:
-    """The engine's CPU time so far, where the system tells it."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
-        return float("nan")
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def load(folder: Path, sample: str) -> list[dict]:
+    """Replies and runs take turns, and so do their kinds, so that a partial score is a fair sample."""
+    kinds: dict[str, list[dict]] = {}
+    for n, task in enumerate((scored if sample == "scored" else tuning).TASKS):
+        kinds.setdefault(task.kind, []).append({"id": f"{sample}_{n}", "category": task.kind, "task": task})
+    runs = [case for row in itertools.zip_longest(*kinds.values()) for case in row if case]
+    return [case for pair in itertools.zip_longest(runs, bfcl.load(folder, sample)) for case in pair if case]
 
 
 def read_answers(path: Path, cases: list[dict]) -> dict[str, dict]:
@@ -113,42 +101,51 @@ def read_answers(path: Path, cases: list[dict]) -> dict[str, dict]:
     return {row["id"]: row for row in rows if row["id"] in wanted}
 
 
-async def measure(options: argparse.Namespace, cases: list[dict], method: str, path: Path) -> None:
+async def measure(options: argparse.Namespace, cases: list[dict], path: Path) -> None:
     model = Local(options.model, threads=options.threads, max_tokens=MAX_TOKENS)
-    done = read_answers(path, cases)
     for case in cases:
-        is_run = case["category"] == "two-step"
-        if case["id"] in done or (is_run and method == "baseline"):
+        if case["id"] in read_answers(path, cases):
             continue
-        pid = process.start(options.model, None, options.threads)[1].pid
-        wall, cpu = time.monotonic(), engine_seconds(pid)
-        row = await (whole_run(model, case) if is_run else one_turn(model, case, method))
-        spent = {"wall": round(time.monotonic() - wall, 1), "cpu": round(engine_seconds(pid) - cpu, 1)}
-        line = json.dumps({"id": case["id"], "category": case["category"], **row, **spent, "end": True})
+        engine = psutil.Process(process.start(options.model, None, options.threads)[1].pid)
+        before, checked = sum(engine.cpu_times()[:2]), Checked(model)
+        row = await (whole_run(checked, case["task"]) if "task" in case else one_reply(checked, case))
+        row = {"id": case["id"], "category": case["category"], **row, "calls": checked.calls}
+        row |= {"invalid": checked.invalid, "cpu": round(sum(engine.cpu_times()[:2]) - before, 1)}
+        line = json.dumps({**row, "end": True}, ensure_ascii=False)
         with path.open("a", encoding="utf-8") as file:
             file.write(f"\n{line}")
         print(line, flush=True)
 
 
-def print_table(cases: list[dict], paths: dict[str, Path]) -> None:
-    print("| Method |", " | ".join(CATEGORIES), "| Invalid calls | CPU s a case | Wall s a case |")
-    print("|---" * (len(CATEGORIES) + 4) + "|")
-    for method, path in paths.items():
-        if rows := list(read_answers(path, cases).values()):
-            marks = [[row["right"] for row in rows if row["category"] == name] for name in CATEGORIES]
-            cells = [f"{sum(m)}/{len(m)} ({sum(m) / len(m):.0%})" if m else "-" for m in marks]
-            cells.append(f"{sum(row['invalid'] for row in rows)}/{sum(len(row['calls']) for row in rows)}")
-            cells += [f"{sum(row[clock] for row in rows) / len(rows):.0f}" for clock in ("cpu", "wall")]
-            print(f"| {method} |", " | ".join(cells), "|")
+def print_table(rows: list[dict]) -> None:
+    replies = [row for row in rows if row["category"] in bfcl.FILES]
+    runs = [row for row in rows if row["category"] not in bfcl.FILES]
+    print("| Cases | Right | Invalid calls | CPU s a case |\n|---|---|---|---|")
+    for title, part, keys in (
+        ("BFCL", replies, ["category"]),
+        ("Whole runs", runs, ["category", "language"]),
+    ):
+        groups = {title: part}
+        for key, row in itertools.product(keys, part):
+            groups.setdefault(f"- {row[key]}", []).append(row)
+        for name, group in groups.items() if part else ():
+            right, invalid, cpu = (sum(row[key] for row in group) for key in ("right", "invalid", "cpu"))
+            calls = sum(len(row["calls"]) for row in group)
+            score = f"{right}/{len(group)} ({right / len(group):.0%})"
+            print(f"| {name} | {score} | {invalid}/{calls} | {cpu / len(group):.0f} |")
+
+
+def source_digest() -> str:
+    files = sorted(path for path in Path(local.__file__).parent.iterdir() if path.is_file())
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--sample", choices=list(bfcl.SAMPLES), default="test")
-    parser.add_argument("--method", choices=["ferrule", "baseline"], help="by default both, in this order")
-    parser.add_argument("--category", choices=CATEGORIES, action="append", help="by default all")
+    parser.add_argument("--sample", choices=list(bfcl.SAMPLES), default="scored")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="categories, or ids of cases")
     parser.add_argument("--model", default=FALLBACK)
-    parser.add_argument("--label", default="current")
+    parser.add_argument("--method", default=source_digest(), help="the name under which answers are kept")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--table", action="store_true", help="print the scores so far and run nothing")
     options = parser.parse_args()
@@ -156,19 +153,13 @@ def main() -> None:
     if not data.is_dir():
         parser.error("set FERRULE_TEST_DATA to the folder that holds bfcl/")
 
-    single, runs = iter(bfcl.load(data, options.sample)), two_step.load(options.sample)
-    cases = [case for run in runs for case in (*itertools.islice(single, 2 * len(bfcl.FILES)), run)]
-    cases = [case for case in (*cases, *single) if case["category"] in (options.category or CATEGORIES)]
-    model = re.sub(r"[^\w.-]", "_", options.model)
-    paths = {
-        "ferrule": cache_folder() / "benchmarks" / model / f"ferrule-{options.label}.jsonl",
-        "baseline": Path(__file__).parent / "baseline" / f"{model}.jsonl",
-    }
-    for method, path in paths.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not options.table and options.method in (None, method):
-            asyncio.run(measure(options, cases, method, path))
-    print_table(cases, paths)
+    cases = load(data, options.sample)
+    cases = [case for case in cases if not options.only or {case["id"], case["category"]} & {*options.only}]
+    path = cache_folder() / "benchmarks" / re.sub(r"[^\w.-]", "_", options.model) / f"{options.method}.jsonl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not options.table:
+        asyncio.run(measure(options, cases, path))
+    print_table(list(read_answers(path, cases).values()))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from ferrule.events import ignore
 from ferrule.messages import AIMessage, HumanMessage, Media, SystemMessage, ToolMessage
 from ferrule.models import Local, Request
 from ferrule.models.local import prefixes, process
-from tests.support.tiny_model import NEWLINE, PLAIN, WITH_TOOLS, write_gguf
+from tests.support.tiny_model import NEWLINE, OTHER_FORM, PLAIN, WITH_TOOLS, write_gguf
 
 CLOSERS = ['"', "}", "]", ",", "7"]
 
@@ -32,7 +32,9 @@ def cache(tmp_path_factory):
         yield folder
 
 
-@pytest.fixture(scope="module", params=[PLAIN, WITH_TOOLS], ids=["prompted", "templated"])
+@pytest.fixture(
+    scope="module", params=[PLAIN, WITH_TOOLS, OTHER_FORM], ids=["prompted", "stepwise", "templated"]
+)
 def template(request):
     return request.param
 
@@ -40,7 +42,7 @@ def template(request):
 @pytest.fixture(scope="module")
 def talker(template, tmp_path_factory):
     """It writes "aaa..." where it may."""
-    return write_gguf(tmp_path_factory.mktemp("talker"), ["a"], template)
+    return write_gguf(tmp_path_factory.mktemp("talker"), ["a", "f"], template)
 
 
 @pytest.fixture(scope="module")
@@ -49,14 +51,16 @@ def caller(template, tmp_path_factory):
     folder = tmp_path_factory.mktemp("caller")
     if template == PLAIN:
         return write_gguf(folder, ["<", *CLOSERS])
-    follows = [(NEWLINE, "<tool_call>"), ("<tool_call>", NEWLINE)]
-    return write_gguf(folder, ["<|im_end|>", "</tool_call>", *CLOSERS, "{"], template, follows)
+    if template == WITH_TOOLS:
+        return write_gguf(folder, ["<|im_end|>", *CLOSERS, "p", "h"], template)
+    follows = [(NEWLINE, "<function_call>"), ("<function_call>", NEWLINE)]
+    return write_gguf(folder, ["<|im_end|>", "</function_call>", *CLOSERS, "{"], template, follows)
 
 
 @pytest.fixture(scope="module")
 def closer(template, tmp_path_factory):
     """It makes no call, and closes whatever is open."""
-    return write_gguf(tmp_path_factory.mktemp("closer"), CLOSERS, template)
+    return write_gguf(tmp_path_factory.mktemp("closer"), [*CLOSERS, "f"], template)
 
 
 def local(path, max_tokens=200, **settings):
@@ -124,8 +128,8 @@ def test_tool_choice_none_makes_no_call(caller):
     assert local(caller, 3).bind_tools([paint], tool_choice="none").invoke("Go").tool_calls == []
 
 
-def test_a_call_that_is_cut_off_never_runs(caller):
-    reply = local(caller, 40).bind_tools([paint]).invoke("Go")
+def test_a_call_that_is_cut_off_never_runs(caller, template):
+    reply = local(caller, 50 if template == OTHER_FORM else 20).bind_tools([paint]).invoke("Go")
     assert reply.finish == "length"
     assert ["cut off" in call["error"] for call in reply.tool_calls] == [True]
 
@@ -207,7 +211,7 @@ def test_the_port_is_on_loopback_and_locked(talker, caller):
 
 
 def test_leaving_a_stream_stops_the_generation(talker):
-    with local(talker, 200_000, context_window=200_000).stream("Go on for ever") as stream:
+    with local(talker, 200_000, context_window=200_000).stream("Go on like this: " + "a" * 2400) as stream:
         next(iter(stream))
     engine = process.start(str(talker), 200_000, 1)[1]
     while (slot := get(engine, "/slots", engine.key)[0])["is_processing"]:
@@ -327,28 +331,7 @@ def test_the_rest_of_a_plan_is_read_from_the_messages(eager):
     assert bound.invoke([*history, second, paint.invoke(second.tool_calls[0])]).tool_calls == []
 
 
-def test_a_failed_tool_is_tried_again_after_a_detour(eager):
-    bound = eager.bind_tools([paint])
-    failed = [AIMessage(tool_calls=[{"id": "1", "name": "house.sweep", "args": {}}])]
-    history = ["Sweep", *failed, ToolMessage("Paint first.", "1", is_error=True)]
-    detour = bound.invoke(history)
-    history += [detour, paint.invoke(detour.tool_calls[0])]
-    assert [call["name"] for call in eager.bind_tools([paint, sweep]).invoke(history).tool_calls] == [
-        "house.sweep"
-    ]
-
-
-@pytest.mark.parametrize(
-    ("prompt", "result", "names"),
-    [("Sweep and paint", "red", ["paint"]), ("Sweep and paint", "done", []), ("Sweep it", "red", [])],
-)
-def test_an_unplanned_call_must_be_asked_for_and_use_the_result(eager, prompt, result, names):
-    swept = AIMessage(tool_calls=[{"id": "1", "name": "house.sweep", "args": {}}])
-    reply = eager.bind_tools([paint, sweep]).invoke([prompt, swept, ToolMessage(result, "1")])
-    assert [call["name"] for call in reply.tool_calls] == names
-
-
-def test_a_list_that_goes_round_is_cut_short(tmp_path):
+def test_a_list_that_repeats_itself_is_cut_short(tmp_path):
     def label(colours: list[Literal["crimson"]]) -> str:
         """Label the wall."""
 
@@ -369,3 +352,21 @@ async def test_a_requests_sampling_goes_over_the_models(talker, template, tmp_pa
     undecided = write_gguf(tmp_path, ["a"], template, [("a", letter) for letter in "bcde"])
     first, same, other = [(await reply(undecided, temperature=1, seed=seed)).content for seed in (1, 1, 2)]
     assert first == same != other
+
+
+@pytest.mark.parametrize("form", [PLAIN, WITH_TOOLS], ids=["prompted", "stepwise"])
+def test_an_answer_that_repeats_itself_is_stopped(tmp_path, form):
+    reply = local(write_gguf(tmp_path, ["a"], form), 2000).invoke("Hi")
+    assert (reply.content, reply.finish, reply.usage.output_tokens) == ("a" * 400, "length", 400)
+
+
+async def test_reading_a_long_prompt_is_reported(talker, monkeypatch):
+    monkeypatch.setattr("ferrule.models.local.engine.PROGRESS_SECONDS", 0)
+    events = []
+
+    async def keep(event):
+        events.append(event)
+
+    reply = await local(talker, 1).generate(Request([HumanMessage("Read this. " * 40)]), keep)
+    assert {event.type for event in events} == {"notice"}
+    assert events[-1].text.endswith(f" of {reply.usage.input_tokens} tokens.")

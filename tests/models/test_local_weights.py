@@ -118,7 +118,7 @@ def test_the_default_is_qwen_where_the_hub_has_it(hub):
 
 
 def test_a_refused_default_gives_way_to_smollm_converted_once(hub, capsys):
-    hub.repos[FALLBACK] = repository("a")
+    hub.repos[FALLBACK] = repository("a", model_type="smollm3")
     model = Local(max_tokens=3, threads=1)
     assert hub.requests == []
     reply = model.invoke("Hello")
@@ -131,11 +131,24 @@ def test_a_refused_default_gives_way_to_smollm_converted_once(hub, capsys):
     assert hub.requests == []
 
 
+def test_a_cached_smollm2_serves_until_smollm3_can_be_had_and_is_kept(hub, capsys):
+    smollm2 = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    hub.repos[smollm2] = repository("a")
+    cached = gguf_path(smollm2)
+    assert gguf_path() == cached
+    assert f"Meanwhile the embedded model is {smollm2}" in capsys.readouterr().err
+    hub.status = 400
+    assert gguf_path() == cached
+    hub.status, hub.repos[FALLBACK] = None, repository("a", model_type="smollm3")
+    assert gguf_path() == gguf_path(FALLBACK) != cached
+    assert cached.exists()
+
+
 def test_a_hub_that_is_down_does_not_change_the_default(hub):
     hub.status = 400
     with pytest.raises(ModelError, match="Could not download"):
         gguf_path()
-    assert not any("SmolLM2" in path for _, path, _ in hub.requests)
+    assert not any("SmolLM" in path for _, path, _ in hub.requests)
 
 
 def test_a_cache_folder_that_cannot_be_made_is_named(hub, tmp_path):

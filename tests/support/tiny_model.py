@@ -27,12 +27,14 @@ WITH_TOOLS = (
     '"arguments": {{ c.function.arguments | tojson }}}\n</tool_call>{% endfor %}<|im_end|>\n{% endfor %}'
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+OTHER_FORM = WITH_TOOLS.replace("tool_call>", "function_call>")
 
 
-def repository(favourites, template=PLAIN, follows=()):
-    """The files of a SmolLM2 repository, by name."""
+def repository(favourites, template=PLAIN, follows=(), model_type="llama"):
+    """The files of a SmolLM2 repository by name, or of a SmolLM3 one, whose weights come in two."""
     visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
     special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<tool_call>", "</tool_call>"]
+    special += ["<function_call>", "</function_call>"]
     special = [token for token in special if token.startswith("<|") or token in template]
     tokens = [*special, *map(chr, visible), *map(chr, range(256, 512 - len(visible))), "ÿÿ"]
     meaning, liking = np.zeros((2, len(tokens), WIDTH))
@@ -50,19 +52,11 @@ def repository(favourites, template=PLAIN, follows=()):
         **{name: np.ones(WIDTH) for name in norms},
         **{f"layers.0.{name}": np.zeros((WIDTH, WIDTH)) for name in layer},
     }
-    header, data = {}, b""
-    for name, tensor in tensors.items():
-        raw = (tensor.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16).tobytes()
-        offsets = [len(data), len(data) + len(raw)]
-        full = "lm_head.weight" if name == "lm_head" else f"model.{name}.weight"
-        header[full] = {"dtype": "BF16", "shape": tensor.shape, "data_offsets": offsets}
-        data += raw
-    index = json.dumps(header).encode()
-    index += b" " * (-len(index) % 8)
     documents = {
         "config.json": {
             **dict.fromkeys(["hidden_size", "intermediate_size"], WIDTH),
             **dict.fromkeys(["num_hidden_layers", "num_attention_heads", "num_key_value_heads"], 1),
+            "model_type": model_type,
             "max_position_embeddings": 200_000,
             "rms_norm_eps": 1e-5,
             "rope_theta": 10000,
@@ -71,19 +65,38 @@ def repository(favourites, template=PLAIN, follows=()):
         },
         "tokenizer.json": {
             "model": {"vocab": {token: n for n, token in enumerate(tokens)}, "merges": ["ÿ ÿ"]},
-            "added_tokens": [{"content": token} for token in special],
+            "added_tokens": [
+                {"id": n, "content": token, "special": token.startswith("<|")}
+                for n, token in enumerate(special)
+            ],
         },
         "tokenizer_config.json": {"chat_template": template},
     }
     files = {name: json.dumps(document).encode() for name, document in documents.items()}
-    return {**files, "model.safetensors": len(index).to_bytes(8, "little") + index + data}
+    if model_type == "llama":
+        return {**files, "model.safetensors": _safetensors(tensors.items())}
+    halves = {f"model-0000{n + 1}-of-00002.safetensors": list(tensors.items())[n::2] for n in range(2)}
+    return files | {name: _safetensors(half) for name, half in halves.items()}
 
 
-def write_gguf(folder, favourites, template=PLAIN, follows=()):
+def _safetensors(tensors):
+    header, data = {}, b""
+    for name, tensor in tensors:
+        raw = (tensor.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16).tobytes()
+        offsets = [len(data), len(data) + len(raw)]
+        full = "lm_head.weight" if name == "lm_head" else f"model.{name}.weight"
+        header[full] = {"dtype": "BF16", "shape": tensor.shape, "data_offsets": offsets}
+        data += raw
+    index = json.dumps(header).encode()
+    index += b" " * (-len(index) % 8)
+    return len(index).to_bytes(8, "little") + index + data
+
+
+def write_gguf(folder, favourites, template=PLAIN, follows=(), model_type="llama"):
     from ferrule.models.local.convert import convert
 
     sources = {}
-    for name, content in repository(favourites, template, follows).items():
+    for name, content in repository(favourites, template, follows, model_type).items():
         sources[name] = folder / name
         sources[name].write_bytes(content)
     convert(sources, folder / "tiny.gguf", lambda count: None)

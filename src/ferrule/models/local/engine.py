@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import re
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +12,7 @@ import aiohttp
 import msgspec
 
 from ferrule.errors import ContextOverflow, ModelError
-from ferrule.events import Emit, TextDelta
+from ferrule.events import Emit, Notice, TextDelta, ignore
 from ferrule.messages import Finish
 from ferrule.models.local import prefixes
 from ferrule.models.local.process import Process
@@ -25,6 +27,10 @@ Turns = list[dict[str, Any]]
 # Thinking would take minutes on a CPU. Templates that have no such switch ignore it.
 TEMPLATE_OPTIONS = {"chat_template_kwargs": {"enable_thinking": False}}
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
+PROGRESS_SECONDS = 5
+LOOP_CHARACTERS = 400
+_LOOP = re.compile(r"(.{20,}?)\1{3,}", re.DOTALL)
+_LOOP_WINDOW = 2400
 
 
 @dataclass
@@ -33,11 +39,14 @@ class Engine:
 
     process: Process
     name: str
-    temperature: float
+    notify: Emit
     max_tokens: int
-    sampling: dict[str, Any] = field(default_factory=dict)
-    """The request's `top_p`, `seed` and `stop`."""
+    sampling: dict[str, Any]
+    """The caller's `temperature`, `top_p`, `seed` and `stop`."""
     finish: Finish = "stop"
+    loop: str = ""
+    """The repeated text at which the last completion was stopped, if it was."""
+    _last_notice: float = field(default_factory=time.monotonic)
     _input: int = 0
     _computed: int = 0
     _output: int = 0
@@ -47,6 +56,11 @@ class Engine:
         """A reply may take several requests. They share most of a prompt, so the longest one counts."""
         cached = max(self._input - self._computed, 0)
         return Usage(self._input, self._output, cached, model=f"local:{self.name}")
+
+    @property
+    def prose(self) -> dict[str, Any]:
+        """The makers' settings for an answer in words, unless the caller chose a temperature."""
+        return {} if "temperature" in self.sampling else self.process.metadata.sampling
 
     def count(self, timings: dict[str, int], *, output: bool = True) -> None:
         self._input = max(self._input, timings["cache_n"] + timings["prompt_n"])
@@ -95,7 +109,9 @@ class Engine:
 
     async def events(self, path: str, **body: Any) -> AsyncGenerator[dict[str, Any], None]:
         """The chunks of a streamed generation, within this reply's settings."""
-        body = {"stream": True, "temperature": self.temperature, "n_predict": self.max_tokens, **body}
+        body = {"stream": True, "return_progress": True, **body}
+        body.setdefault("temperature", self.sampling.get("temperature", 0))
+        body.setdefault("n_predict", max(self.max_tokens - self._output, 1))
         # A stop sequence inside a call's arguments would cut the call off.
         names = ("top_p", "seed") if body.get("grammar") or body.get("tools") else ("top_p", "seed", "stop")
         body |= {name: self.sampling[name] for name in names if name in self.sampling}
@@ -108,7 +124,24 @@ class Engine:
                         chunk = msgspec.json.decode(line[6:])
                         if "error" in chunk:
                             raise self._refusal(line[6:])
-                        yield chunk
+                        if "prompt_progress" in chunk:
+                            await self._report(chunk["prompt_progress"])
+                        else:
+                            yield chunk
+
+    async def _report(self, progress: dict[str, int]) -> None:
+        done, total = progress["processed"], progress["total"]
+        if progress["cache"] < done < total and time.monotonic() - self._last_notice >= PROGRESS_SECONDS:
+            self._last_notice = time.monotonic()
+            await self.notify(Notice(f"The embedded model has read {done:,} of {total:,} tokens."))
+
+    async def prompt_for(self, turns: Turns, tools: Turns | None = None) -> str:
+        """The prompt for the assistant's next turn, with the engine holding its first part."""
+        turns, tools = self.process.metadata.defuse([turns, tools or []])
+        await self.prepare(turns, tools=tools)
+        prompt = await self.render(turns, tools=tools)
+        # Some templates open the model's thinking whatever they are told.
+        return f"{prompt}\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt
 
     async def render(self, turns: Turns, **options: Any) -> str:
         """The prompt that the model's own template makes. The text in `turns` must be defused."""
@@ -140,7 +173,7 @@ class Engine:
                 return
         # The last token may merge with the text that follows it.
         tokens = (await self.post("/tokenize", content=prefix, add_special=True))["tokens"][:-1]
-        self.count((await self.post("/completion", prompt=tokens, n_predict=0))["timings"], output=False)
+        await self.complete(tokens, ignore, n_predict=0, billed=False)
         draft = prefixes.draft_of(file)
         whole = False
         try:
@@ -154,22 +187,45 @@ class Engine:
 
     async def chances(self, prompt: str, *starts: str) -> list[float]:
         """For each of `starts`, the probability that the token after `prompt` begins with it."""
-        reply = await self.post("/completion", prompt=prompt, n_predict=1, n_probs=10, temperature=0)
-        self.count(reply["timings"], output=False)
-        rows = [row for token in reply.get("completion_probabilities", ()) for row in token["top_logprobs"]]
+        events = self.events("/completion", prompt=prompt, n_predict=1, n_probs=10, temperature=0)
+        rows = []
+        async with contextlib.aclosing(events):
+            async for chunk in events:
+                rows += [
+                    row for one in chunk.get("completion_probabilities", ()) for row in one["top_logprobs"]
+                ]
+                if chunk["stop"]:
+                    self.count(chunk["timings"], output=False)
         return [
             sum(math.exp(row["logprob"]) for row in rows if row["token"].startswith(start))
             for start in starts
         ]
 
-    async def complete(self, prompt: str, emit: Emit, **options: Any) -> str:
-        pieces: list[str] = []
+    async def complete(
+        self, prompt: str | list[int], emit: Emit, *, billed: bool = True, **options: Any
+    ) -> str:
+        """The text that follows `prompt`, up to any loop. If `billed`, it counts towards the reply's length."""
+        text = self.loop = ""
+        tokens = 0
         async with contextlib.aclosing(self.events("/completion", prompt=prompt, **options)) as events:
             async for chunk in events:
                 if piece := chunk["content"]:
-                    pieces.append(piece)
+                    text += piece
+                    tokens += 1
                     await emit(TextDelta(piece))
                 if chunk["stop"]:
-                    self.finish = "length" if chunk["stop_type"] == "limit" else "stop"
-                    self.count(chunk["timings"])
-        return "".join(pieces)
+                    self.count(chunk["timings"], output=billed)
+                    if billed:
+                        self.finish = "length" if chunk["stop_type"] == "limit" else "stop"
+                elif (loop := _loop_at_end(text)) and loop not in str(prompt):
+                    self.count({"cache_n": 0, "prompt_n": 0, "predicted_n": tokens})
+                    self.loop, self.finish = loop, "length"
+                    self._input = max(self._input, chunk["tokens_evaluated"])
+                    break
+        return text
+
+
+def _loop_at_end(text: str) -> str:
+    """A model that has said the same thing over and over would go on until its tokens ran out."""
+    found = _LOOP.match(text[:-_LOOP_WINDOW:-1])  # Reversed, so that the search is anchored.
+    return found[0][::-1] if found and len(found[0]) >= LOOP_CHARACTERS else ""

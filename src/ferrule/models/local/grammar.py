@@ -1,17 +1,15 @@
 """Grammars, in llguidance's Lark, that let the engine write only what fits a JSON Schema.
 
-Each function gives grammars from the strictest down, because the engine cannot compile every schema.
+A schema gets grammars from the strictest down, because the engine cannot compile every schema.
 What a looser one lets through is caught by validation.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ferrule.protocols import ToolSpec
 from ferrule.tools.schema import Schema, map_schema
 
-MAX_CALLS = 8
 SHORT_LIST = 4
 START = "%llguidance {}\nstart: "
 
@@ -52,22 +50,27 @@ def _text(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def for_value(schema: Schema) -> Iterator[str]:
-    return (START + _json(schema, keywords) for keywords in _LEVELS)
+def _one_of(texts: Iterable[str]) -> str:
+    return "(" + " | ".join(map(_text, texts)) + ")"
 
 
-def for_calls(tools: Sequence[ToolSpec], *, single: bool, short_lists: bool = False) -> Iterator[str]:
-    """The rest of a list of calls whose text so far is `[{"name":`."""
-    more = "" if single else f' (", {{\\"name\\":" call){{0,{MAX_CALLS - 1}}} "]"'
+def for_choice(texts: Iterable[str]) -> str:
+    return START + _one_of(texts)
+
+
+def for_text(closing: str) -> str:
+    """The rest of a JSON string. It has no \\u escapes, in which a model spells slowly and badly."""
+    return START + r'/([^"\\\x00-\x08\x0b-\x1f]|\\["\\nt])+/ ' + _text(f'"{closing}')
+
+
+def for_value(schema: Schema, opening: str = "", closing: str = "") -> Iterator[str]:
     for keywords in _LEVELS:
-        lines = [f"{START}call{more}", "call: " + " | ".join(f"call{n}" for n in range(len(tools)))]
-        for n, tool in enumerate(tools):
-            schema = {**tool.parameters, "type": "object"}
-            if schema.get("properties") == {}:
-                schema.setdefault("additionalProperties", False)
-            opening = _text(f' {_text(tool.name)}, "arguments": ')
-            lines += [
-                f'call{n}: {opening} arguments{n} "}}"',
-                f"arguments{n}: {_json(schema, keywords, short_lists)}",
-            ]
-        yield "\n".join(lines)
+        yield f"{START}{_text(opening)} value {_text(closing)}\nvalue: {_json(schema, keywords)}"
+
+
+def for_arguments(parameters: Schema, closing: str, ends: Iterable[str], short_lists: bool) -> Iterator[str]:
+    schema = {**parameters, "type": "object"}
+    if schema.get("properties") == {}:
+        schema.setdefault("additionalProperties", False)
+    start = f'{START}" " value {_text(closing)} {_one_of(ends)}'
+    return (f"{start}\nvalue: {_json(schema, keywords, short_lists)}" for keywords in _LEVELS)

@@ -15,6 +15,8 @@ _SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
 _BREAK = "\u200b"
+# What Qwen3's makers advise with thinking off. They warn that greedy decoding makes it repeat itself.
+_QWEN3_SAMPLING = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "min_p": 0, "presence_penalty": 1.5}
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Metadata:
     context_length: int
     special_starts: re.Pattern[str]
     """Matches the first character of each token that structures a prompt."""
+    sampling: dict[str, Any]
+    """The engine's settings for an answer in words."""
 
     def defuse(self, value: Any) -> Any:
         """Put a zero-width space into every special token, so that it is read as the text it looks like."""
@@ -46,6 +50,10 @@ def _map_text(value: Any, change: Callable[[str], str]) -> Any:
     return change(storable(value)) if isinstance(value, str) else value
 
 
+def smollm3_template() -> str:
+    return Path(__file__).with_name("smollm3.jinja").read_text(encoding="utf-8")
+
+
 def read_metadata(path: Path) -> Metadata:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -59,7 +67,9 @@ def read_metadata(path: Path) -> Metadata:
         raise ConfigError(
             f"{path} is not a whole GGUF file ({error}). Download it again, or name another model."
         ) from error
-    template = fields.get("tokenizer.chat_template", "")
+    template, architecture = fields.get("tokenizer.chat_template", ""), fields.get("general.architecture")
+    if architecture == "smollm3" and "xml_tools" in template:  # Its makers' own, which drops earlier calls.
+        template = smollm3_template()
     tokens = zip(
         fields.get("tokenizer.ggml.tokens", ()), fields.get("tokenizer.ggml.token_type", ()), strict=False
     )
@@ -74,8 +84,9 @@ def read_metadata(path: Path) -> Metadata:
     for text in special:
         endings.setdefault(text[0], []).append(re.escape(text[1:]))
     pattern = "|".join(f"{re.escape(first)}(?={'|'.join(rest)})" for first, rest in endings.items())
-    length = fields.get(f"{fields.get('general.architecture')}.context_length", 0)
-    return Metadata(template, length, re.compile(pattern or "(?!)"))
+    length = fields.get(f"{architecture}.context_length", 0)
+    sampling = _QWEN3_SAMPLING if architecture in ("qwen3", "qwen3moe") else {}
+    return Metadata(template, length, re.compile(pattern or "(?!)"), sampling)
 
 
 def _read(data: mmap.mmap, kind: int) -> Any:

@@ -2,7 +2,9 @@
 
 import dataclasses
 import os
+import re
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,6 +22,7 @@ from ferrule.runtime.threads import in_thread
 
 DEFAULT_MAX_TOKENS = 2048
 MAX_THREADS = 512
+_JSON_ARGUMENTS = re.compile(r'"arguments\\?":')
 
 
 class Local(ChatModel):
@@ -28,9 +31,9 @@ class Local(ChatModel):
     Args:
         id: A file's path, or on the model hub `owner/repo`, `owner/repo:quant` or `owner/repo/file.gguf`.
         context_window: In tokens. By default the model's own, up to 8,192.
-        temperature: By default 0. Tool calls of a model that has no template for them always use 0.
+        temperature: Of answers. By default 0, or for Qwen3 what its makers advise.
         max_tokens: The longest reply. By default 2,048.
-        threads: By default half of the cores.
+        threads: By default one for each physical core, up to 16.
     """
 
     def __init__(
@@ -53,7 +56,7 @@ class Local(ChatModel):
         """None for the default model, whose `id` depends on what the hub serves."""
         self.id = self.requested_id or default_name()
         self.context_window = context_window or process.DEFAULT_WINDOW
-        self.temperature = temperature or 0
+        self.temperature = temperature
         self.max_tokens = max_tokens or DEFAULT_MAX_TOKENS
         self._engine_settings = self.requested_id, context_window, threads
 
@@ -75,15 +78,23 @@ class Local(ChatModel):
         self.context_window = running.context_window
 
         # These load the HTTP client, which building a model should not wait for.
-        from ferrule.models.local import prompted, templated
+        from ferrule.models.local import prompted, stepwise, templated
         from ferrule.models.local.engine import Engine
 
-        profile = templated if running.takes_tools else prompted
-        sampling = {name: value for name, value in (request.sampling or {}).items() if value is not None}
-        temperature = sampling.pop("temperature", self.temperature)
+        template = running.metadata.template
+        if "tools" not in template:
+            profile = prompted.reply
+        elif "<tool_call>" in template and _JSON_ARGUMENTS.search(template):
+            profile = stepwise.reply
+        else:
+            profile = templated.reply
+        if request.tool_choice == "none":
+            request = dataclasses.replace(request, tools=())
+        settings = [("temperature", self.temperature), *(request.sampling or {}).items()]
+        sampling: dict[str, Any] = {name: value for name, value in settings if value is not None}
         max_tokens = min(sampling.pop("max_tokens", self.max_tokens), self.max_tokens)
-        engine = Engine(running, self.id, temperature, max_tokens, sampling)
-        reply = await until_stop(request, emit, partial(profile.reply, engine, request))
+        engine = Engine(running, self.id, emit, max_tokens, sampling)
+        reply = await until_stop(request, emit, partial(profile, engine, request))
         return await _with_citations(reply, request, emit)
 
 

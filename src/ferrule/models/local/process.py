@@ -13,18 +13,21 @@ from functools import cache
 from pathlib import Path
 
 from ferrule.errors import ModelError, needs_extra
-from ferrule.models.local.metadata import read_metadata
+from ferrule.models.local.metadata import read_metadata, smollm3_template
 from ferrule.models.local.weights import cache_folder, locate
 from ferrule.runtime.process import Peer
 from ferrule.runtime.protected import protect_key
 from ferrule.text.safe import one_line
 
 DEFAULT_WINDOW = 8192
+MAX_DEFAULT_THREADS = 16
 # What Python and the GPU drivers need. The user's keys stay behind.
 _PASSED_ON = (
     *("PATH", "PYTHON", "HOME", "USERPROFILE", "APPDATA", "SYSTEMROOT", "TMP", "TEMP", "LD_", "DYLD_"),
-    *("GGML_", "OMP_", "CUDA_", "HIP_", "HSA_", "ROCR_", "VK_"),
+    *("GGML_", "OMP_", "GOMP_", "CUDA_", "HIP_", "HSA_", "ROCR_", "VK_"),
 )
+# A thread that spins for long while it waits takes the core from the one that it waits for, on a busy machine.
+_SHORT_SPIN = {"GOMP_SPINCOUNT": "10000"}
 
 
 class Process:
@@ -35,16 +38,17 @@ class Process:
         self.metadata = read_metadata(path)
         wanted = context_window or DEFAULT_WINDOW
         self.context_window = min(wanted, self.metadata.context_length or wanted)
-        self.takes_tools = "tools" in self.metadata.template
         stat = path.stat()
         self.identity = f"{path} {stat.st_size} {stat.st_mtime_ns} {_engine_version()}"
         self.key = secrets.token_urlsafe(32)
         protect_key(self.key)
         self.prefix_folder = _prefix_folder()
         self.prefixes_seen: set[str] = set()
+        self.grammars_proven: set[int] = set()
+        passed_on = {name: value for name, value in os.environ.items() if name.upper().startswith(_PASSED_ON)}
         self._child = Peer(
             [sys.executable, "-P", str(Path(__file__).with_name("serve.py"))],
-            env={name: value for name, value in os.environ.items() if name.upper().startswith(_PASSED_ON)},
+            env=_SHORT_SPIN | passed_on,
             supervisor=None,
         )
         self.pid = self._child.pid
@@ -56,6 +60,7 @@ class Process:
             "context_window": self.context_window,
             "threads": threads or _default_threads(),
             "key": self.key,
+            "template": self.metadata.template if self.metadata.template == smollm3_template() else "",
             "prefixes": f"{self.prefix_folder}{os.sep}" if self.prefix_folder else "",
         }
         self._child.write(json.dumps(settings).encode() + b"\n")
@@ -98,9 +103,12 @@ def _prefix_folder() -> Path | None:
 
 
 def _default_threads() -> int:
-    """Leave a core free: llama.cpp's threads spin while they wait for one that has none."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores // 2, 16))
+    """The physical cores that this process may use: two threads on one core are no faster than one."""
+    with needs_extra("local", "The embedded model"):
+        import psutil
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MAX_DEFAULT_THREADS
+    return min(psutil.cpu_count(logical=False) or 1, allowed, MAX_DEFAULT_THREADS)
 
 
 _files: dict[tuple[str | None, Path], tuple[str, Path]] = {}

@@ -27,6 +27,10 @@ def _start(settings: dict[str, Any]) -> Any:
     params.api_keys = [settings["key"]]
     params.slot_save_path = settings["prefixes"]
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
+    params.chat_template = settings["template"]
+    # With a GPU, the engine puts as many layers on it as fit. Without one, working that out only takes time.
+    params.n_gpu_layers = -1
+    params.fit_params = any(device["name"] != "CPU" for device in xllamacpp.get_device_info())
     params.n_parallel = 1
     # A cancelled prompt stops at the end of a batch.
     params.n_batch = params.n_ubatch = 128

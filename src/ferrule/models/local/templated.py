@@ -1,7 +1,6 @@
-"""The profile of a model whose chat template knows of tools. The engine builds the grammar of its calls."""
+"""The profile of a model whose template has its own form for calls. The engine builds their grammar and parses them."""
 
 import contextlib
-import dataclasses
 
 import msgspec
 
@@ -12,30 +11,28 @@ from ferrule.codecs.turns import with_user_turns
 from ferrule.errors import ModelError
 from ferrule.events import Emit, ignore
 from ferrule.messages import AIMessage
+from ferrule.models.local import prompted, writing
 from ferrule.models.local.engine import TEMPLATE_OPTIONS, Engine
-from ferrule.models.local.writing import write_answer, write_calls
 from ferrule.protocols import Request
 
 
 async def reply(engine: Engine, request: Request, emit: Emit) -> AIMessage:
-    if request.tool_choice == "none":
-        request = dataclasses.replace(request, tools=())
+    if request.tools and request.tool_choice not in (None, "auto"):
+        # The engine's own grammar cannot name a tool, and lets a model that must call one talk for ever.
+        return await prompted.reply(engine, request, emit)
     codec = ChatCodec(Target(engine.name, "local"))
     body = engine.process.metadata.defuse(msgspec.json.decode(codec.encode(with_user_turns(request))))
-    turns, tools = body["messages"], body.get("tools", [])
+    turns = body["messages"]
+    tools = body.get("tools", [])
     await engine.prepare(turns, tools=tools)
-    if tools and request.tool_choice not in (None, "auto"):
-        # The engine's own grammar cannot name a tool, and lets a model that must call one talk for ever.
-        allowed = [tool for tool in request.tools if tool.name == request.tool_choice] or request.tools
-        calls = await write_calls(engine, await engine.render(turns, tools=tools), allowed)
-        return AIMessage("", calls, finish=engine.finish, usage=engine.usage)
     if request.enforced_schema is None:
         shown = emit if request.stream and request.output_schema is None else ignore
         message = await _chat(engine, codec.reader(codec, request), shown, messages=turns, tools=tools)
         if message.tool_calls or request.output_schema is None:
             return message
+        engine.max_tokens += message.usage.output_tokens
     # A grammar from the start would rule out calls, so the answer is written again once it has none.
-    return await write_answer(engine, await engine.render(turns, tools=tools), request, emit)
+    return await writing.answer(engine, await engine.render(turns, tools=tools), request, emit)
 
 
 async def _chat(engine: Engine, reader: Reader, emit: Emit, **options: object) -> AIMessage:

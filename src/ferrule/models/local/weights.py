@@ -10,11 +10,13 @@ from pathlib import Path
 from ferrule.errors import ConfigError, ModelError, needs_extra, suggest
 
 DEFAULT = "unsloth/Qwen3-1.7B-GGUF/Qwen3-1.7B-Q4_K_M.gguf"
-FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+FALLBACK = "HuggingFaceTB/SmolLM3-3B"
+_SMALLER_FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+)|/((?:\w[\w.+-]*/)*\w[\w.+-]*\.gguf))?", re.ASCII)
-_CONVERTIBLE = re.compile(r"HuggingFaceTB/SmolLM2-[\d.]+[MB]-Instruct")
-_SOURCES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+_CONVERTIBLE = re.compile(r"HuggingFaceTB/(SmolLM2-[\d.]+[MB]-Instruct|SmolLM3-3B)")
+_SOURCES = ("config.json", "tokenizer.json", "tokenizer_config.json")
+_SHARD = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 _PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 _PREFERRED = ("Q4_K_M", "Q4_0", "Q5_K_M", "Q8_0")
 
@@ -57,11 +59,18 @@ def _find_default() -> tuple[str, Path]:
         try:
             return DEFAULT, _find(DEFAULT)
         except ModelError as error:
-            if error.retryable:
+            if not error.retryable:
+                _refusal_note().touch()
+            elif not _refusal_note().exists():
                 raise
-        _refusal_note().touch()
         print(f"The model hub refused Qwen3-1.7B, so the embedded model is {FALLBACK}.", file=sys.stderr)
-    return FALLBACK, _find(FALLBACK)
+    try:
+        return FALLBACK, _find(FALLBACK)
+    except (ModelError, OSError) as error:
+        if not os.path.exists(_converted_path(_SMALLER_FALLBACK)):
+            raise
+        print(f"{error} Meanwhile the embedded model is {_SMALLER_FALLBACK}.", file=sys.stderr)
+        return _SMALLER_FALLBACK, _converted_path(_SMALLER_FALLBACK)
 
 
 def _find(id: str) -> Path:
@@ -168,14 +177,16 @@ def _converted(repo: str) -> Path:
         with needs_extra("local", "The embedded model"):
             from ferrule.models.local import convert, hub
 
-        sources = {name: _fetch(repo, name) for name in _SOURCES}
+        shards = sorted(name for name in hub.list_files(repo) if _SHARD.fullmatch(name))
+        sources = {name: _fetch(repo, name) for name in (*_SOURCES, *shards)}
+        size = sum(sources[name].stat().st_size for name in shards)
         partial = target.with_suffix(".part")
-        with hub.progress(f"Converting {repo}", sources["model.safetensors"].stat().st_size) as advance:
+        with hub.progress(f"Converting {repo}", size) as advance:
             try:
                 convert.convert(sources, partial, advance)
             except (ValueError, LookupError) as error:
                 raise ModelError(f"Cannot convert {repo} ({error}). Use a GGUF build of it.") from error
         partial.replace(target)
-        for name in _SOURCES:
+        for name in sources:
             (_folder(repo) / name).unlink(missing_ok=True)
     return target

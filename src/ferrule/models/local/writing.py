@@ -1,4 +1,4 @@
-"""The two things that a grammar makes any model write: a list of calls, and an answer."""
+"""What a grammar makes any model write: a tool's name, its arguments, and an answer."""
 
 import json
 import re
@@ -13,78 +13,120 @@ from ferrule.models.local import grammar
 from ferrule.models.local.engine import Engine
 from ferrule.protocols import Request, ToolSpec
 
-_CALLS_OPENING = '<tool_call>[{"name":'
-_LOOP = re.compile(r"(.{4,}?)\1{2,}")
-_LOOP_WINDOW, _LOOP_CHARS = 1200, 100
+MAX_CALLS = 8
+_WHOLE_CHARACTERS = re.compile(r'(?:[^"\\]|\\.)*')
+_ARGUMENT_CLOSING = "}}\n"
 
 
-async def write_answer(engine: Engine, prompt: str, request: Request, emit: Emit) -> AIMessage:
-    rules = ""
-    if request.output_schema is not None:
+async def choose(engine: Engine, prompt: str, names: Sequence[str]) -> str:
+    """The likeliest of `names` to follow a prompt that ends with an opening quote."""
+    if len(names) == 1:
+        return names[0]
+    spelled = {_spell(engine, name) + '",': name for name in names}
+    # A token holds at least a byte.
+    longest = max(len(text.encode()) for text in spelled)
+    text = await engine.complete(
+        prompt, ignore, grammar=grammar.for_choice(spelled), temperature=0, n_predict=longest, billed=False
+    )
+    return spelled.get(text, names[0])
+
+
+def _spell(engine: Engine, name: str) -> str:
+    return json.dumps(engine.process.metadata.defuse(name), ensure_ascii=False)[1:-1]
+
+
+async def call(
+    engine: Engine, prompt: str, tool: ToolSpec, closing: str, separator: str, end: str = ""
+) -> tuple[ToolCall, str]:
+    """The call whose name follows `prompt`, and its text: up to `closing`, then `separator` or `end`."""
+    start = f'{_spell(engine, tool.name)}", "arguments":'
+    prompt += start
+    for short_lists in (False, True):
+        grammars = grammar.for_arguments(tool.parameters, closing, (separator, end), short_lists)
+        rules = await _strictest(engine, prompt, grammars)
+        text = await engine.complete(prompt, ignore, grammar=rules, temperature=0)
+        if '", "' not in engine.loop:  # A list that repeats its items ends if it has to.
+            break
+    try:
+        arguments, _ = json.JSONDecoder().raw_decode(text.lstrip())
+    except (ValueError, RecursionError):
+        return failed_call(None, tool.name, CUT_OFF), start + text
+    return {
+        "id": new_id(),
+        "name": tool.name,
+        "args": engine.process.metadata.restore(arguments),
+    }, start + text
+
+
+async def answer(engine: Engine, prompt: str, request: Request, emit: Emit) -> AIMessage:
+    shown = emit if request.stream else ignore
+    if request.output_schema is None:
+        text = await engine.complete(prompt, shown, **engine.prose)
+    else:
         rules = await _strictest(engine, prompt, grammar.for_value(request.output_schema))
-    text = await engine.complete(prompt, emit if request.stream else ignore, grammar=rules)
+        text = await engine.complete(prompt, shown, grammar=rules)
     return AIMessage(text, finish=engine.finish, usage=engine.usage)
 
 
-async def write_calls(
-    engine: Engine, prompt: str, tools: Sequence[ToolSpec], *, single: bool = False
-) -> list[ToolCall]:
-    """At least one call."""
-    prompt += _CALLS_OPENING
-    rules = await _strictest(engine, prompt, grammar.for_calls(tools, single=single))
-    try:
-        text = await engine.complete(prompt, _LoopWatch(prompt), grammar=rules, temperature=0)
-    except _Looping as looping:
-        if whole := [call for call in _read_calls(engine, looping.text, tools) if "error" not in call]:
-            return whole
-        rules = await _strictest(engine, prompt, grammar.for_calls(tools, single=single, short_lists=True))
-        text = await engine.complete(prompt, ignore, grammar=rules, temperature=0)
-    return _read_calls(engine, text, tools)
-
-
-def _read_calls(engine: Engine, text: str, tools: Sequence[ToolSpec]) -> list[ToolCall]:
-    text = '{"name":' + text
-    calls: list[ToolCall] = []
-    while text.startswith("{"):
-        try:
-            value, end = json.JSONDecoder().raw_decode(text)
-        except (ValueError, RecursionError):
-            name = next((tool.name for tool in tools if f'"{tool.name}"' in text), tools[0].name)
-            return [*calls, failed_call(None, name, CUT_OFF)]
-        arguments = engine.process.metadata.restore(value.get("arguments", {}))
-        calls.append({"id": new_id(), "name": value["name"], "args": arguments})
-        text = text[end:].removeprefix(", ")
-    return calls
+async def answer_as_argument(engine: Engine, prompt: str, request: Request, emit: Emit) -> AIMessage:
+    """The answer as the value of a call's only argument, whose name and colon end `prompt`."""
+    shown = emit if request.stream else ignore
+    if request.output_schema is None:
+        reader: _Text | _Value = _Text(shown)
+        await engine.complete(
+            prompt + ' "', reader, grammar=grammar.for_text(_ARGUMENT_CLOSING), **engine.prose
+        )
+    else:
+        reader = _Value(shown)
+        grammars = grammar.for_value(request.output_schema, " ", _ARGUMENT_CLOSING)
+        await engine.complete(prompt, reader, grammar=await _strictest(engine, prompt, grammars))
+        await reader.show(reader.held.removesuffix(_ARGUMENT_CLOSING))
+    return AIMessage(reader.text, finish=engine.finish, usage=engine.usage)
 
 
 @dataclass
-class _Looping(Exception):
-    text: str
-
-
-@dataclass
-class _LoopWatch:
-    """Stops a model that is going round in a list, which it would do until its tokens ran out."""
-
-    prompt: str
+class _Reader:
+    emit: Emit
     text: str = ""
+    held: str = ""
+
+    async def show(self, piece: str) -> None:
+        if piece:
+            self.text += piece
+            await self.emit(TextDelta(piece))
+
+
+class _Text(_Reader):
+    """Decodes the inside of a JSON string as it arrives."""
 
     async def __call__(self, event: Event) -> None:
         assert isinstance(event, TextDelta)
-        self.text += event.text
-        # Reversed, so that the search is anchored.
-        if found := _LOOP.match(self.text[:-_LOOP_WINDOW:-1]):
-            stretch = found[0][::-1]
-            if len(stretch) >= _LOOP_CHARS and '", "' in stretch and stretch not in self.prompt:
-                raise _Looping(self.text)
+        self.held += event.text
+        whole = _WHOLE_CHARACTERS.match(self.held)
+        assert whole
+        self.held = self.held[whole.end() :]
+        await self.show(json.loads(f'"{whole[0]}"', strict=False))
+
+
+class _Value(_Reader):
+    """Passes JSON on, but holds back braces that may turn out to close the call around it."""
+
+    async def __call__(self, event: Event) -> None:
+        assert isinstance(event, TextDelta)
+        pending = self.held + (event.text if self.text else event.text.lstrip())
+        piece = pending.rstrip(_ARGUMENT_CLOSING)
+        self.held = pending[len(piece) :]
+        await self.show(piece)
 
 
 async def _strictest(engine: Engine, prompt: str, grammars: Iterable[str]) -> str:
-    """The engine silently ignores a grammar that it cannot compile, so each is made to prove itself."""
+    """The engine silently ignores a grammar that it cannot compile, so each is made to prove itself once."""
     for rules in grammars:
+        if hash(rules) in engine.process.grammars_proven:
+            break
         probe = rules.replace(grammar.START, f'{grammar.START}"~" ', 1)
-        reply = await engine.post("/completion", prompt=prompt, grammar=probe, n_predict=1, temperature=0)
-        engine.count(reply["timings"], output=False)
-        if reply["content"].startswith("~"):
+        text = await engine.complete(prompt, ignore, grammar=probe, n_predict=1, temperature=0, billed=False)
+        if text.startswith("~"):
+            engine.process.grammars_proven.add(hash(rules))
             break
     return rules

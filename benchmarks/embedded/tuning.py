@@ -1,0 +1,117 @@
+"""Model-written runs on which a method may be tuned, among them the examples that the manual promises."""
+
+from tasks import Task, look_up
+
+from ferrule.toolkits import CalculatorTools
+
+
+def find_customer_id(name: str) -> str:
+    """Find the id of a customer from their name."""
+    return look_up({"Northwind": "C-481", "Contoso": "C-907", "한빛상사": "C-252"}, name, "customer")
+
+
+def get_balance(customer_id: str) -> int:
+    """Get the balance of a customer's account."""
+    return look_up({"C-481": 2750, "C-907": 614, "C-252": 9310}, customer_id, "customer id")
+
+
+def locate_parcel(number: str) -> str:
+    """Find the city where a parcel is now."""
+    return look_up({"P77": "Leeds", "P12": "Porto"}, number, "parcel")
+
+
+def get_forecast(city: str) -> str:
+    """Get the weather in a city."""
+    known = {"Leeds": "11 C, rain", "Porto": "23 C, sun", "Boston": "2 C, wind"}
+    return look_up(known | dict.fromkeys(["Busan", "부산"], "17 C, heavy rain"), city.split(",")[0], "city")
+
+
+def fridge_contents() -> list[str]:
+    """List what is in the user's fridge."""
+    return ["butter", "3 carrots"]
+
+
+def find_isbn(title: str) -> str:
+    """Find the ISBN of a book from its title."""
+    return look_up({"Dracula": "978-42", "红楼梦": "978-75"}, title.strip("《》"), "title")
+
+
+def count_copies(isbn: str) -> int:
+    """Count the copies of a book that are on the shelf."""
+    return look_up({"978-42": 63, "978-75": 17}, isbn, "ISBN")
+
+
+def get_weather(city: str) -> str:
+    """获取指定城市的天气信息"""
+    return {"北京": "晴，25度C", "上海": "多云，28度C"}.get(city, f"暂无{city}的天气数据")
+
+
+def list_memos() -> list[str]:
+    """List the names of the user's memos."""
+    return ["wifi-2024", "gift-ideas"]
+
+
+def open_memo(name: str) -> str:
+    """Get the text of a memo."""
+    return look_up({"wifi-2024": "Guest network: heron55", "gift-ideas": "A kite, a teapot"}, name, "memo")
+
+
+def save_memo(name: str, text: str) -> str:
+    """Save a memo."""
+    return "Saved."
+
+
+ACCOUNTS = [find_customer_id, get_balance]
+HOME = [locate_parcel, get_forecast, fridge_contents]
+BOOKS = [find_isbn, count_copies]
+MEMOS = [list_memos, open_memo, save_memo]
+SUMS = [CalculatorTools()]
+PAIRS = [CalculatorTools(include=["add", "subtract", "multiply", "divide"])]
+FORMULA = [CalculatorTools(include=["calculate"])]
+ANY = ".+"
+
+TASKS = [
+    Task("look-up", "en", ACCOUNTS, "How much does Northwind have in its account?", [2750], "get_balance"),
+    Task("look-up", "ko", ACCOUNTS, "한빛상사의 잔액을 알려 주세요.", [9310], "get_balance"),
+    Task("look-up", "en", HOME, "How warm is it where parcel P12 is now?", [23], "get_forecast"),
+    Task("look-up", "en", BOOKS, "How many copies of Dracula do we have?", [63], "count_copies"),
+    Task("look-up", "zh", BOOKS, "红楼梦还有几本？", [17], "count_copies"),
+    Task(
+        "look-up",
+        "en",
+        MEMOS,
+        "I noted the guest wifi password somewhere. What is it?",
+        ["heron55"],
+        "open_memo",
+    ),
+    Task("implied", "en", HOME, "Should I bring a coat to Boston?", ["2|yes|cold"], "get_forecast"),
+    Task("implied", "en", HOME, "Do I need to buy butter?", [r"\bno|already|you have"], "fridge_contents"),
+    Task("implied", "ko", HOME, "오늘 부산에 가는데 우산이 필요할까요?", ["비|우산"], "get_forecast"),
+    Task(
+        "implied",
+        "zh",
+        [get_weather],
+        "北京今天天气怎么样？",
+        [25, "晴"],
+        "get_weather",
+        instructions="你是一个天气助手，帮用户查询天气",
+    ),
+    Task("implied", "ko", MEMOS, "'우유 사기'라고 메모해 줘.", [], "save_memo"),
+    Task("arithmetic", "en", SUMS, "What is 23 * 47?", [1081], ANY),
+    Task("arithmetic", "en", SUMS, "Calculate 15% tip on $85", [12.75], ANY),
+    Task(
+        "arithmetic",
+        "en",
+        FORMULA,
+        "I bought 17 boxes of 24 eggs and broke 35. How many are left?",
+        [373],
+        ANY,
+    ),
+    Task("arithmetic", "en", PAIRS, "Take 178 away from 934 and then divide by 9.", [84], ANY),
+    Task("arithmetic", "zh", PAIRS, "先计算 864 除以 4，再把结果加上 527", [743], ANY),
+    Task("arithmetic", "ko", PAIRS, "67 곱하기 38에서 159를 빼면?", [2387], ANY),
+    Task("no tool", "en", SUMS, "Write me a haiku about swimming", [r"\w+.*\n.*\w+.*\n.*\w+"]),
+    Task("no tool", "en", HOME, "What is the longest river in Africa?", ["Nile"]),
+    Task("no tool", "ko", ACCOUNTS, "안녕하세요!", ["[가-힣]"]),
+    Task("no tool", "zh", BOOKS, "水的化学式是什么？", ["H[2₂]O"]),
+]

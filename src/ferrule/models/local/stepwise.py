@@ -1,0 +1,108 @@
+"""The profile of a model that writes calls as JSON in <tool_call> tags, such as Qwen3 and SmolLM3.
+
+Left to choose between a call and words, a small model stops after one step, and refuses whatever no tool is for.
+It is far better at choosing among tools. So answering is offered as one more tool, and every reply is a call.
+Nothing here reads the words of a request, so it works alike in every language and for every task.
+"""
+
+import json
+import logging
+from collections.abc import Sequence
+
+from ferrule.events import Emit
+from ferrule.messages import AIMessage, AnyMessage, ToolCall, is_from_user
+from ferrule.models.local import writing
+from ferrule.models.local.engine import Engine, Turns
+from ferrule.models.local.turns import definition, to_turns
+from ferrule.protocols import Request, ToolSpec
+
+_OPENING = '<tool_call>\n{"name": "'
+_CLOSING, _SEPARATOR = "}\n</tool_call>", "\n"
+_ANSWER_TOOL = "final_answer"
+_ANSWER_PURPOSE = (
+    "Reply to the user. Call it when the results answer the whole request, "
+    "or when no other function fits and you answer by yourself."
+)
+_FIT_QUESTION = (
+    "\n\nBefore you act: does the function {} give what I ask for, or a step towards it? Reply Yes or No."
+)
+# The question costs seconds, and a wrong no costs the answer. So it is asked only in doubt, and needs a firm no.
+_LEAST_DOUBT, _LEAST_FIT = 0.002, 0.1
+
+_log = logging.getLogger(__name__)
+
+
+async def reply(engine: Engine, request: Request, emit: Emit) -> AIMessage:
+    turns = to_turns(request)
+    if not request.tools:
+        return await writing.answer(engine, await engine.prompt_for(turns), request, emit)
+
+    answer_tool = _ANSWER_TOOL
+    while any(tool.name == answer_tool for tool in request.tools):
+        answer_tool += "_"
+    answer_type = (request.output_schema or {"type": "string"}).get("type", "object")
+    listed = [
+        definition(answer_tool, _ANSWER_PURPOSE, {"answer": {"type": answer_type}}),
+        *(definition(tool.name, tool.description, tool.parameters) for tool in request.tools),
+    ]
+    prompt = await engine.prompt_for(turns, listed) + _OPENING
+
+    forced = [tool for tool in request.tools if request.tool_choice in ("required", tool.name)]
+    tools = {tool.name: tool for tool in forced or request.tools}
+    name = await writing.choose(engine, prompt, [*tools] if forced else [answer_tool, *tools])
+    if name in tools and not forced and await _is_in_doubt(engine, request, prompt, name):
+        name = name if await _fits(engine, turns, listed, name) else answer_tool
+    if name in tools:
+        calls = await _write_calls(engine, prompt, tools[name], [*tools])
+        if forced or not _repeats_last_step(calls, request.messages):
+            return AIMessage("", calls, finish=engine.finish, usage=engine.usage)
+    prompt += f'{answer_tool}", "arguments": {{"answer":'
+    return await writing.answer_as_argument(engine, prompt, request, emit)
+
+
+async def _is_in_doubt(engine: Engine, request: Request, prompt: str, name: str) -> bool:
+    """Whether the model also thought of answering, at a first step that the instructions do not call for."""
+    *earlier, last = request.messages
+    if not is_from_user(last) or any(m.role == "system" and name in m.content for m in earlier):
+        return False
+    (doubt,) = await engine.chances(prompt, _ANSWER_TOOL.partition("_")[0])
+    _log.debug("The chance of answering in place of %s is %.4f", name, doubt)
+    return doubt >= _LEAST_DOUBT
+
+
+async def _fits(engine: Engine, turns: Turns, listed: Turns, name: str) -> bool:
+    """A model takes a tool that merely resembles what a request needs, but says so when it is asked."""
+    asked = {"role": "user", "content": turns[-1]["content"] + _FIT_QUESTION.format(name)}
+    yes, no = await engine.chances(await engine.prompt_for([*turns[:-1], asked], listed), "Yes", "No")
+    _log.debug("%s fits the request: yes %.2f, no %.2f", name, yes, no)
+    return yes >= _LEAST_FIT * (yes + no)
+
+
+async def _write_calls(engine: Engine, prompt: str, tool: ToolSpec, names: Sequence[str]) -> list[ToolCall]:
+    """Calls of one tool. Another waits for the next reply: written now, it would guess the results it needs."""
+    calls: list[ToolCall] = []
+    while True:
+        call, text = await writing.call(engine, prompt, tool, _CLOSING, _SEPARATOR)
+        if any(call["args"] == earlier["args"] and "error" not in call for earlier in calls):
+            return calls
+        calls.append(call)
+        if "error" in call or not text.endswith(_SEPARATOR) or len(calls) == writing.MAX_CALLS:
+            return calls
+        prompt += text + _OPENING
+        if await writing.choose(engine, prompt, names) != tool.name:
+            return calls
+
+
+def _repeats_last_step(calls: Sequence[ToolCall], messages: Sequence[AnyMessage]) -> bool:
+    """A model that has the result and asks for it again would do so for ever."""
+
+    def key(call: ToolCall) -> str:
+        return json.dumps([call["name"], call["args"]], sort_keys=True)
+
+    for message in reversed(messages):
+        if is_from_user(message):
+            break
+        if isinstance(message, AIMessage):
+            made = {key(call) for call in message.tool_calls if "error" not in call}
+            return all(key(call) in made for call in calls)
+    return False
