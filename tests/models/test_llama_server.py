@@ -60,10 +60,11 @@ def is_ready(port):
 def base_url(tmp_path, request):
     from ferrule.models.local.weights import gguf_path
 
-    weights = gguf_path(getattr(request, "param", None))
+    small = getattr(request, "param", None)
     template, log = tmp_path / "tools.jinja", tmp_path / "server.log"
     template.write_text(TEMPLATE)
-    command = ["llama-server", "-m", weights, "--jinja", "--chat-template-file", template]
+    command = ["llama-server", "-m", gguf_path(small), "--jinja"]
+    command += ["--chat-template-file", template] if small else []
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
