@@ -9,13 +9,13 @@ import pytest
 
 from ferrule import Agent, Tool
 from ferrule.events import ignore
-from ferrule.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from ferrule.messages import AIMessage, HumanMessage, Instructions, SystemMessage, ToolMessage
 from ferrule.models import Local, Request
 from ferrule.models.local import process
 from ferrule.models.local.engine import Engine
 from ferrule.models.local.metadata import read_metadata, smollm3_template
 from ferrule.tools.toolkit import as_tool
-from tests.support.tiny_model import NEWLINE, WITH_TOOLS, write_gguf
+from tests.support.tiny_model import NEWLINE, PLAIN, WITH_TOOLS, write_gguf
 
 CLOSERS = ['"', "}", "]", ","]
 
@@ -134,15 +134,16 @@ def test_a_call_is_written_once_in_a_reply(tiny):
 @pytest.mark.parametrize(
     ("verdict", "instructions", "calls"), [("Yes", "Hi.", 1), ("No", "Hi.", 0), ("No", "Always sweep.", 1)]
 )
+@pytest.mark.parametrize("kind", [SystemMessage, Instructions])
 def test_a_doubtful_tool_is_dropped_if_the_model_says_that_it_does_not_fit(
-    tiny, monkeypatch, verdict, instructions, calls
+    tiny, monkeypatch, kind, verdict, instructions, calls
 ):
     async def chances(self, prompt, *starts):  # A tiny model has no tokens for whole words.
         return [0.3 * (start in (verdict, "final")) for start in starts]
 
     monkeypatch.setattr(Engine, "chances", chances)
     model = tiny(["<|im_end|>", *CLOSERS, "s"]).bind_tools([sweep])
-    assert len(model.invoke([SystemMessage(instructions), "Go"]).tool_calls) == calls
+    assert len(model.invoke([kind(instructions), "Go"]).tool_calls) == calls
 
 
 @pytest.mark.parametrize(
@@ -177,3 +178,10 @@ async def test_qwen3_samples_its_answers_unless_given_a_temperature(tiny, tmp_pa
         return {(await model.generate(request, ignore)).content for request in requests}
 
     assert (len(await answers()), len(await answers(temperature=0))) == (3, 1)
+
+
+@pytest.mark.parametrize("template", [PLAIN, WITH_TOOLS], ids=["prompted", "stepwise"])
+def test_changed_instructions_are_read_but_start_no_new_request(tiny, prompts, template):
+    model = tiny(["<", "s", *CLOSERS], template=template, max_tokens=30).bind_tools([sweep])
+    assert model.invoke([*step("swept"), Instructions("Speak French.")]).tool_calls == []
+    assert "Speak French." in prompts[-1]

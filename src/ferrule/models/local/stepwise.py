@@ -10,7 +10,7 @@ import logging
 from collections.abc import Sequence
 
 from ferrule.events import Emit
-from ferrule.messages import AIMessage, AnyMessage, ToolCall, is_from_user
+from ferrule.messages import AIMessage, AnyMessage, Instructions, SystemMessage, ToolCall, is_from_user
 from ferrule.models.local import writing
 from ferrule.models.local.engine import Engine, Turns
 from ferrule.models.local.turns import definition, to_turns
@@ -63,7 +63,8 @@ async def reply(engine: Engine, request: Request, emit: Emit) -> AIMessage:
 async def _is_in_doubt(engine: Engine, request: Request, prompt: str, name: str) -> bool:
     """Whether the model also thought of answering, at a first step that the instructions do not call for."""
     *earlier, last = request.messages
-    if not is_from_user(last) or any(m.role == "system" and name in m.content for m in earlier):
+    instructions = [one.content for one in earlier if isinstance(one, SystemMessage | Instructions)]
+    if not is_from_user(last) or any(name in text for text in instructions):
         return False
     (doubt,) = await engine.chances(prompt, _ANSWER_TOOL.partition("_")[0])
     _log.debug("The chance of answering in place of %s is %.4f", name, doubt)
