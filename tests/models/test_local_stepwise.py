@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+import os
 from itertools import pairwise
+from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -68,11 +70,11 @@ def step(result, **fields):
 
 
 @pytest.mark.parametrize("family", ["qwen3", "smollm3"])
-def test_a_run_on_the_real_template(tiny, prompts, request, family):
+def test_a_run_on_the_real_template(tiny, prompts, family):
     if family == "qwen3":
-        template = (request.getfixturevalue("test_data") / "templates/qwen3.jinja").read_text(
-            encoding="utf-8"
-        )
+        if not (path := os.environ.get("FERRULE_TEST_QWEN3_TEMPLATE")):
+            pytest.skip("FERRULE_TEST_QWEN3_TEMPLATE does not name a copy of Qwen3's chat template")
+        template = Path(path).read_text(encoding="utf-8")
     else:
         template = smollm3_template()
     model = tiny(["<|im_end|>", "}", '"', "p"], template=template)
