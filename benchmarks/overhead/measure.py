@@ -54,6 +54,13 @@ async def figures(subject, agent, workload: str, url: str) -> dict[str, float]:
             await work()
         return (time.process_time() - began) * 1000 / times
 
+    async def steady_ms(work, times: int) -> float:
+        """For at least a second, so that a cheap subject's sample is no noisier than a dear one's."""
+        samples = [await cpu_ms(work, times)]
+        while sum(samples) * times < 1000:
+            samples.append(await cpu_ms(work, times))
+        return sum(samples) / len(samples)
+
     async def with_elapsed(key: str, work, times: int) -> dict[str, float]:
         began = time.perf_counter()
         return {
@@ -85,9 +92,9 @@ async def figures(subject, agent, workload: str, url: str) -> dict[str, float]:
         return one_call | await with_elapsed("steps_100", lambda: steps(100), 1)
     await chunks()
     return {
-        "one_call": await cpu_ms(lambda: steps(1), 100),
-        "steps_100": await cpu_ms(lambda: steps(100), 1),
-        "chunks": await cpu_ms(chunks, 3),
+        "one_call": await steady_ms(lambda: steps(1), 100),
+        "steps_100": await steady_ms(lambda: steps(100), 1),
+        "chunks": await steady_ms(chunks, 3),
         "build": await cpu_ms(build, 50),
     }
 
