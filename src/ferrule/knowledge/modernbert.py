@@ -5,6 +5,7 @@ llama.cpp gave the same vectors at half the speed, in twice the memory.
 """
 
 import json
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,8 @@ class Encoder:
             raise ValueError("it is not a ModernBERT model with SiLU activations")
         self._config = config
         places = _places(weights)
-        # The table of tokens is most of the file, and a text needs few of its rows.
-        self._tokens = np.memmap(weights, mode="r", **places.pop("embeddings.tok_embeddings.weight"))
+        self._table = places.pop("embeddings.tok_embeddings.weight")
+        self._file, self._file_lock = weights.open("rb", buffering=0), threading.Lock()
         # Transposed once, which makes the products for a short text a third quicker.
         self._weights = {
             name: _floats(np.memmap(weights, mode="r", **at)).T.copy() for name, at in places.items()
@@ -35,7 +36,7 @@ class Encoder:
         too_far = np.abs(places[:, None] - places) > config["local_attention"] // 2
         window = np.where(too_far, np.float32(-np.inf), np.float32(0))
         angles = {kind: self._angles(len(ids), config[f"{kind}_rope_theta"]) for kind in ("global", "local")}
-        state = self._normalized(_floats(self._tokens[ids]), "embeddings.norm")
+        state = self._normalized(self._token_rows(ids), "embeddings.norm")
         for number in range(config["num_hidden_layers"]):
             layer, is_local = f"layers.{number}", number % config["global_attn_every_n_layers"]
             seen = self._normalized(state, f"{layer}.attn_norm") if number else state
@@ -50,6 +51,15 @@ class Encoder:
             state += self._linear(activated * gate, f"{layer}.mlp.Wo")
         first: Floats = self._normalized(state, "final_norm")[0]
         return first
+
+    def _token_rows(self, ids: list[int]) -> Floats:
+        """The table is most of the file, and a text needs few rows. Mapped, each would bring its neighbours too."""
+        rows = np.empty((len(ids), self._table["shape"][1]), self._table["dtype"])
+        with self._file_lock:
+            for id, row in zip(ids, rows, strict=True):
+                self._file.seek(self._table["offset"] + id * row.nbytes)
+                row[:] = np.frombuffer(self._file.read(row.nbytes), row.dtype)
+        return _floats(rows)
 
     def _attend(self, state: Floats, layer: str, angles: Floats, window: Floats | None) -> Floats:
         parts = self._linear(state, f"{layer}.attn.Wqkv")
