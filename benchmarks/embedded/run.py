@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import contextlib
 import hashlib
+import inspect
 import itertools
 import json
 import os
@@ -24,7 +25,7 @@ import scored
 import tasks
 import tuning
 
-from ferrule import Agent
+from ferrule import Agent, tool
 from ferrule.errors import LimitReached
 from ferrule.events import TextDelta
 from ferrule.messages import to_messages
@@ -68,13 +69,15 @@ async def one_reply(model: Checked, case: dict) -> dict:
     return {"right": bfcl.is_right(case, model.calls)}
 
 
-async def whole_run(model: Checked, task: tasks.Task) -> dict:
+async def whole_run(model: Checked, task: tasks.Task, read_only: bool) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "files"
         folder.mkdir()
         for name, text in task.files.items():
             (folder / name).write_text(text, encoding="utf-8")
         tools = task.tools(folder) if callable(task.tools) else task.tools
+        if read_only and isinstance(tools, list):
+            tools = [tool(read_only=True)(one) if inspect.isfunction(one) else one for one in tools]
         agent = Agent(model, tools=tools, instructions=task.instructions, max_steps=MAX_STEPS)
         try:
             result = await agent.arun(task.prompt)
@@ -108,7 +111,11 @@ async def measure(options: argparse.Namespace, cases: list[dict], path: Path) ->
             continue
         engine = psutil.Process(process.start(options.model, None, options.threads)[1].pid)
         before, checked = sum(engine.cpu_times()[:2]), Checked(model)
-        row = await (whole_run(checked, case["task"]) if "task" in case else one_reply(checked, case))
+        row = await (
+            whole_run(checked, case["task"], options.read_only)
+            if "task" in case
+            else one_reply(checked, case)
+        )
         row = {"id": case["id"], "category": case["category"], **row, "calls": checked.calls}
         row |= {"invalid": checked.invalid, "cpu": round(sum(engine.cpu_times()[:2]) - before, 1)}
         line = json.dumps({**row, "end": True}, ensure_ascii=False)
@@ -146,6 +153,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="NAME", help="categories, or ids of cases")
     parser.add_argument("--model", default=FALLBACK)
     parser.add_argument("--method", default=source_digest(), help="the name under which answers are kept")
+    parser.add_argument("--read-only", action="store_true", help="declare the runs' functions read-only")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--table", action="store_true", help="print the scores so far and run nothing")
     options = parser.parse_args()
@@ -155,7 +163,8 @@ def main() -> None:
 
     cases = load(data, options.sample)
     cases = [case for case in cases if not options.only or {case["id"], case["category"]} & {*options.only}]
-    path = cache_folder() / "benchmarks" / re.sub(r"[^\w.-]", "_", options.model) / f"{options.method}.jsonl"
+    name = options.method + "-read-only" * options.read_only
+    path = cache_folder() / "benchmarks" / re.sub(r"[^\w.-]", "_", options.model) / f"{name}.jsonl"
     path.parent.mkdir(parents=True, exist_ok=True)
     if not options.table:
         asyncio.run(measure(options, cases, path))

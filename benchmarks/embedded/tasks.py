@@ -18,7 +18,8 @@ class Task:
     answer: Sequence[float | str]
     """The answer must hold each: a number, or a match of a regular expression."""
     uses: str = ""
-    """A pattern for the name of a tool that must have run without an error. Without one, none may be called."""
+    """A pattern for the name of a tool that must have run without an error. Without one, none may be called,
+    except that a task about something `missing` may have calls that fail."""
     files: dict[str, str] = field(default_factory=dict)
     """What the folder holds at first."""
     leaves: dict[str, str] = field(default_factory=dict)
@@ -29,8 +30,9 @@ class Task:
 def is_right(task: Task, messages: Sequence, folder: Path) -> bool:
     results = [message for message in messages if message.role == "tool"]
     used = any(re.fullmatch(task.uses, result.name) and not result.is_error for result in results)
+    unwanted = [result for result in results if not (result.is_error and task.kind == "missing")]
     return (
-        (used if task.uses else not results)
+        (used if task.uses else not unwanted)
         and all(_holds(messages[-1].content, wanted) for wanted in task.answer)
         and all(
             (folder / name).is_file() and _holds((folder / name).read_text(encoding="utf-8"), wanted)

@@ -1,7 +1,11 @@
-"""Model-written runs on which a method may be tuned, among them the examples that the manual promises."""
+"""Model-written runs on which a method may be tuned, among them the examples that the manual promises.
+
+The tools that change something are marked `@tool`, so that `--read-only` leaves them as they are.
+"""
 
 from tasks import Task, look_up
 
+from ferrule import tool
 from ferrule.toolkits import CalculatorTools
 
 
@@ -56,11 +60,87 @@ def open_memo(name: str) -> str:
     return look_up({"wifi-2024": "Guest network: heron55", "gift-ideas": "A kite, a teapot"}, name, "memo")
 
 
+@tool
 def save_memo(name: str, text: str) -> str:
     """Save a memo."""
     return "Saved."
 
 
+def vet_visits(chip: str) -> str:
+    """Get the date of an animal's last visit to the vet, by its chip number."""
+    return look_up({"9851": "14 March", "9377": "2 June", "9104": "27 August"}, chip, "chip")
+
+
+def chip_of_pet(pet: str) -> str:
+    """Get a pet's chip number."""
+    return look_up({"Biscuit": "9851", "초코": "9377", "旺财": "9104"}, pet, "pet")
+
+
+def search_stations(query: str) -> list[dict]:
+    """Search for railway stations."""
+    return [{"code": code} for name, code in {"Ghent": "GSP", "대전": "DJN"}.items() if name in query]
+
+
+def next_departure(station_code: str) -> str:
+    """When the next train leaves a station."""
+    return look_up({"GSP": "09:42", "DJN": "11:17", "HGH": "15:38"}, station_code, "station code")
+
+
+def get_extension(person: str) -> int:
+    """Get a person's phone extension."""
+    return look_up({"Okafor": 4417, "Lindqvist": 2209, "Tanaka": 3561}, person, "person")
+
+
+def who_is_on_call(team: str) -> str:
+    """Who is on call for a team today."""
+    return look_up(
+        {"storage": "Okafor", "billing": "Tanaka", "결제": "Tanaka", "存储": "Okafor"},
+        team[:7].rstrip("팀组"),
+        "team",
+    )
+
+
+def tank_level(tank: int) -> str:
+    """How full a tank is, by its number."""
+    return look_up({12: "64%", 31: "18%"}, tank, "tank")
+
+
+def find_tank(liquid: str) -> int:
+    """Which tank holds a liquid."""
+    return look_up({"diesel": 12, "glycol": 31, "柴油": 12, "경유": 12}, liquid, "liquid")
+
+
+def get_pages(song_id: str) -> int:
+    """Get the number of pages of a song's sheet music."""
+    return look_up({"s-204": 7, "s-377": 13}, song_id, "song id")
+
+
+def lookup_song(title: str) -> dict:
+    """Look up a song by title."""
+    return {
+        "id": look_up(
+            {"Greensleeves": "s-204", "아리랑": "s-377", "茉莉花": "s-377"}, title.strip("《》"), "song"
+        )
+    }
+
+
+@tool
+def drain_tank(tank: int) -> str:
+    """Empty a tank."""
+    return "Drained."
+
+
+@tool
+def close_account(customer_id: str) -> str:
+    """Close a customer's account."""
+    return "Closed."
+
+
+PETS = [vet_visits, chip_of_pet]
+TRAINS = [search_stations, next_departure]
+ON_CALL = [get_extension, who_is_on_call]
+TANKS = [tank_level, drain_tank, find_tank]
+SONGS = [get_pages, lookup_song]
 ACCOUNTS = [find_customer_id, get_balance]
 HOME = [locate_parcel, get_forecast, fridge_contents]
 BOOKS = [find_isbn, count_copies]
@@ -84,6 +164,34 @@ TASKS = [
         ["heron55"],
         "open_memo",
     ),
+    Task("look-up", "en", PETS, "When did Biscuit last see the vet?", ["14"], "vet_visits"),
+    Task("look-up", "ko", PETS, "초코가 마지막으로 동물병원에 간 게 언제야?", ["2"], "vet_visits"),
+    Task("look-up", "zh", PETS, "旺财上次看兽医是什么时候？", ["27"], "vet_visits"),
+    Task("look-up", "en", TRAINS, "When is the next train from Ghent?", ["42"], "next_departure"),
+    Task("look-up", "ko", TRAINS, "대전에서 다음 기차는 몇 시에 출발해요?", ["17"], "next_departure"),
+    Task(
+        "look-up",
+        "en",
+        ON_CALL,
+        "What extension do I ring for the storage team's on-call?",
+        [4417],
+        "get_extension",
+    ),
+    Task("look-up", "zh", ON_CALL, "存储组今天值班的人分机号是多少？", [4417], "get_extension"),
+    Task("look-up", "en", TANKS, "How much glycol is left?", [18], "tank_level"),
+    Task("look-up", "zh", TANKS, "柴油还剩多少？", [64], "tank_level"),
+    Task("look-up", "en", SONGS, "How many pages is Greensleeves?", [7], "get_pages"),
+    Task("look-up", "ko", SONGS, "아리랑 악보는 몇 페이지예요?", [13], "get_pages"),
+    Task("direct", "en", ACCOUNTS, "What is the balance of C-907?", [614], "get_balance"),
+    Task(
+        "missing", "en", [get_balance, close_account], "What is the balance of C-111?", [r"\bno|n't|unable"]
+    ),
+    Task("missing", "en", [tank_level, drain_tank], "How full is tank 40?", [r"\bno|n't|unable"]),
+    Task("missing", "en", ACCOUNTS, "How much does Fabrikam have?", [r"\bno|n't|unable"]),
+    Task("direct", "en", ON_CALL, "What is Lindqvist's extension?", [2209], "get_extension"),
+    Task("direct", "ko", TANKS, "31번 탱크는 얼마나 차 있어?", [18], "tank_level"),
+    Task("direct", "zh", PETS, "芯片号 9851 的动物上次看兽医是什么时候？", ["14"], "vet_visits"),
+    Task("direct", "en", TRAINS, "Next departure from HGH, please.", ["38"], "next_departure"),
     Task("implied", "en", HOME, "Should I bring a coat to Boston?", ["2|yes|cold"], "get_forecast"),
     Task("implied", "en", HOME, "Do I need to buy butter?", [r"\bno|already|you have"], "fridge_contents"),
     Task("implied", "ko", HOME, "오늘 부산에 가는데 우산이 필요할까요?", ["비|우산"], "get_forecast"),

@@ -9,11 +9,11 @@ from typing import Literal
 
 import pytest
 
-from ferrule import Agent, Tool
+from ferrule import Agent, Tool, tool
 from ferrule.events import ignore
 from ferrule.messages import AIMessage, HumanMessage, Instructions, SystemMessage, ToolMessage
 from ferrule.models import Local, Request
-from ferrule.models.local import process
+from ferrule.models.local import process, writing
 from ferrule.models.local.engine import Engine
 from ferrule.models.local.metadata import read_metadata, smollm3_template
 from ferrule.tools.toolkit import as_tool
@@ -154,6 +154,53 @@ def test_a_doubtful_tool_is_dropped_if_the_model_says_that_it_does_not_fit(
 def test_a_failed_or_empty_result_prompts_another_way(tiny, prompts, messages, is_prompted):
     tiny(["f", *CLOSERS], max_tokens=1).bind_tools([sweep]).invoke(messages)
     assert ("another function" in prompts[-1]) == is_prompted
+
+
+def results(*outcomes):
+    """A request, and a step for each name. One that ends in ! failed."""
+    messages = [HumanMessage("Go")]
+    for id, outcome in enumerate(outcomes):
+        name = outcome.rstrip("!")
+        messages.append(AIMessage(tool_calls=[{"id": str(id), "name": name, "args": {"n": id}}]))
+        messages.append(ToolMessage("So.", str(id), name, is_error=name != outcome))
+    return messages
+
+
+@pytest.mark.parametrize(
+    ("messages", "undeclared", "first_choice", "called"),
+    [
+        (results(), "", "paint", "sweep"),
+        (results(), "sweep", "paint", "paint"),
+        (results(), "", "final_answer", None),
+        (results("sweep"), "", "paint", "paint"),
+        (results("paint!"), "", "final_answer", "sweep"),
+        (results("paint!"), "sweep", "final_answer", None),
+        (results("sweep", "paint!"), "", "final_answer", None),
+        (results("paint!", "sweep"), "", "final_answer", "paint"),
+        (results("paint!", "sweep"), "paint", "final_answer", None),
+        (results("paint!", "sweep!"), "", "final_answer", None),
+        (results("paint!", "sweep", "paint"), "", "final_answer", None),
+        (results("paint!", "sweep", "paint!"), "", "final_answer", None),
+        ([*results("paint!"), AIMessage("Sorry."), HumanMessage("Thanks")], "", "final_answer", None),
+    ],
+)
+def test_a_thought_leads_to_a_look_up_once_and_only_to_a_read_only_tool(
+    tiny, monkeypatch, messages, undeclared, first_choice, called
+):
+    async def choose(engine, prompt, names):  # A model that follows every thought.
+        return names[-1] if "I must" in prompt else first_choice
+
+    monkeypatch.setattr(writing, "choose", choose)
+    tools = [tool(read_only=one.__name__ != undeclared)(one) for one in (paint, sweep)]
+    reply = tiny(["<|im_end|>", *CLOSERS, "x"]).bind_tools(tools).invoke(messages)
+    assert [call["name"] for call in reply.tool_calls] == [called] * bool(called)
+
+
+def test_a_thought_that_changes_nothing_is_dropped(tiny, prompts):
+    reply = tiny(["<|im_end|>", *CLOSERS, "p"]).bind_tools([paint, tool(read_only=True)(sweep)]).invoke("Go")
+    assert [call["name"] for call in reply.tool_calls] == ["paint"]
+    assert any("paint needs the colour" in prompt for prompt in prompts)
+    assert "needs the" not in prompts[-1]
 
 
 def test_tools_are_listed_without_what_the_grammar_enforces(tiny, prompts):

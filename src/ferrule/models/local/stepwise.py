@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from ferrule.events import Emit
 from ferrule.messages import AIMessage, AnyMessage, Instructions, SystemMessage, ToolCall, is_from_user
-from ferrule.models.local import writing
+from ferrule.models.local import look_ups, writing
 from ferrule.models.local.engine import Engine, Turns
 from ferrule.models.local.turns import definition, to_turns
 from ferrule.protocols import Request, ToolSpec
@@ -45,15 +45,22 @@ async def reply(engine: Engine, request: Request, emit: Emit) -> AIMessage:
         definition(answer_tool, _ANSWER_PURPOSE, {"answer": {"type": answer_type}}),
         *(definition(tool.name, tool.description, tool.parameters) for tool in request.tools),
     ]
-    prompt = await engine.prompt_for(turns, listed) + _OPENING
+    turn_start = await engine.prompt_for(turns, listed)
+    prompt = turn_start + _OPENING
 
     forced = [tool for tool in request.tools if request.tool_choice in ("required", tool.name)]
     tools = {tool.name: tool for tool in forced or request.tools}
     name = await writing.choose(engine, prompt, [*tools] if forced else [answer_tool, *tools])
+    opening = prompt
+    if not forced and (thought := await look_ups.think(engine, request, turn_start, name)):
+        after_thought = turn_start + thought.text + _OPENING
+        names = [*dict.fromkeys([name, thought.about, *thought.leads_to])]
+        if (wanted := await writing.choose(engine, after_thought, names)) in thought.leads_to:
+            opening, name = after_thought, wanted
     if name in tools and not forced and await _is_in_doubt(engine, request, prompt, name):
         name = name if await _fits(engine, turns, listed, name) else answer_tool
     if name in tools:
-        calls = await _write_calls(engine, prompt, tools[name], [*tools])
+        calls = await _write_calls(engine, opening, tools[name], [*tools])
         if forced or not _repeats_last_step(calls, request.messages):
             return AIMessage("", calls, finish=engine.finish, usage=engine.usage)
     prompt += f'{answer_tool}", "arguments": {{"answer":'

@@ -20,11 +20,15 @@ def to_turns(request: Request) -> Turns:
     return [_turn(message) for message in with_user_turns(request).messages]
 
 
+def has_failed(result: ToolMessage) -> bool:
+    return result.is_error or result.content.strip() in _EMPTY_RESULTS
+
+
 def _turn(message: AnyMessage) -> dict[str, Any]:
     turn: dict[str, Any] = {"role": message.role, "content": message.content}
     if isinstance(message, ToolMessage):
         turn["tool_call_id"] = message.tool_call_id
-        if message.is_error or message.content.strip() in _EMPTY_RESULTS:
+        if has_failed(message):
             turn["content"] += _AFTER_FAILURE
     elif isinstance(message, AIMessage) and message.tool_calls:
         turn["tool_calls"] = [
