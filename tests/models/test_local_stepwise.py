@@ -169,8 +169,7 @@ def results(*outcomes):
 @pytest.mark.parametrize(
     ("messages", "undeclared", "first_choice", "called"),
     [
-        (results(), "", "paint", "sweep"),
-        (results(), "sweep", "paint", "paint"),
+        (results(), "", "paint", "paint"),
         (results(), "", "final_answer", None),
         (results("sweep"), "", "paint", "paint"),
         (results("paint!"), "", "final_answer", "sweep"),
@@ -197,10 +196,10 @@ def test_a_thought_leads_to_a_look_up_once_and_only_to_a_read_only_tool(
 
 
 def test_a_thought_that_changes_nothing_is_dropped(tiny, prompts):
-    reply = tiny(["<|im_end|>", *CLOSERS, "p"]).bind_tools([paint, tool(read_only=True)(sweep)]).invoke("Go")
-    assert [call["name"] for call in reply.tool_calls] == ["paint"]
-    assert any("paint needs the colour" in prompt for prompt in prompts)
-    assert "needs the" not in prompts[-1]
+    model = tiny(["f", *CLOSERS], max_tokens=1).bind_tools([paint, tool(read_only=True)(sweep)])
+    assert model.invoke(results("paint!")).tool_calls == []
+    assert any("That colour was wrong" in prompt for prompt in prompts)
+    assert "was wrong" not in prompts[-1]
 
 
 def test_tools_are_listed_without_what_the_grammar_enforces(tiny, prompts):

@@ -12,7 +12,6 @@ from ferrule.tools.schema import Schema, map_schema
 
 SHORT_LIST = 4
 START = "%llguidance {}\nstart: "
-CLAUSE = START + r"/[^.,\n]+[.,]/"
 
 _SHAPE = {
     *("type", "enum", "const", "anyOf", "oneOf", "$ref", "$defs", "definitions"),

@@ -52,8 +52,8 @@ async def reply(engine: Engine, request: Request, emit: Emit) -> AIMessage:
     tools = {tool.name: tool for tool in forced or request.tools}
     name = await writing.choose(engine, prompt, [*tools] if forced else [answer_tool, *tools])
     opening = prompt
-    if not forced and (thought := await look_ups.think(engine, request, turn_start, name)):
-        after_thought = turn_start + thought.text + _OPENING
+    if not forced and (thought := look_ups.after_failure(request, name)):
+        after_thought = turn_start + engine.process.metadata.defuse(thought.text) + _OPENING
         names = [*dict.fromkeys([name, thought.about, *thought.leads_to])]
         if (wanted := await writing.choose(engine, after_thought, names)) in thought.leads_to:
             opening, name = after_thought, wanted
