@@ -24,10 +24,14 @@ MAX_DEFAULT_THREADS = 16
 # What Python and the GPU drivers need. The user's keys stay behind.
 _PASSED_ON = (
     *("PATH", "PYTHON", "HOME", "USERPROFILE", "APPDATA", "SYSTEMROOT", "TMP", "TEMP", "LD_", "DYLD_"),
-    *("GGML_", "OMP_", "GOMP_", "CUDA_", "HIP_", "HSA_", "ROCR_", "VK_"),
+    *("GLIBC_", "GGML_", "OMP_", "GOMP_", "CUDA_", "HIP_", "HSA_", "ROCR_", "VK_"),
 )
-# A thread that spins for long while it waits takes the core from the one that it waits for, on a busy machine.
-_SHORT_SPIN = {"GOMP_SPINCOUNT": "10000"}
+_TUNING = {
+    # On a busy machine, a thread that spins for long while it waits takes the core from the one that it waits for.
+    "GOMP_SPINCOUNT": "10000",
+    # Loading fills gigabytes. In small pages, the faults take longer than the rest of the start.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 class Process:
@@ -48,7 +52,7 @@ class Process:
         passed_on = {name: value for name, value in os.environ.items() if name.upper().startswith(_PASSED_ON)}
         self._child = Peer(
             [sys.executable, "-P", str(Path(__file__).with_name("serve.py"))],
-            env=_SHORT_SPIN | passed_on,
+            env=_TUNING | passed_on,
             supervisor=None,
         )
         self.pid = self._child.pid
