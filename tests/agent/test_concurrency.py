@@ -1,7 +1,9 @@
 import asyncio
 import contextvars
+import fcntl
 import os
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -70,6 +72,33 @@ def test_a_plain_tool_runs_on_the_callers_thread_with_its_context(how):
 
 async def test_a_blocking_run_works_under_a_running_loop():
     assert Agent(ScriptedModel(["hi"])).run("go").content == "hi"
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_tool_that_uses_the_callers_loop_leaves_it_able_to_connect(streamed):
+    loop = asyncio.get_running_loop()
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket() as spare:
+        numbers = []
+
+        async def connect() -> str:
+            with socket.socket() as client:
+                numbers.append(client.fileno())
+                client.setblocking(False)
+                await loop.sock_connect(client, server.getsockname())
+            return "connected"
+
+        agent = Agent(call_then_repeat("connect"), tools=connect)
+        if streamed:
+            answer = "".join(event.text for event in agent.stream("go") if event.type == "text_delta")
+        else:
+            answer = agent.run("go").content
+        assert "await agent.arun" in answer
+
+        # The system soon gives the closed socket's number to another.
+        with socket.socket(fileno=fcntl.fcntl(spare, fcntl.F_DUPFD, numbers[0])) as client:
+            client.setblocking(False)
+            await asyncio.wait_for(loop.sock_connect(client, server.getsockname()), 10)
+            assert client.getpeername() == server.getsockname()
 
 
 @pytest.mark.parametrize("kind", ["plain", "read_only", "async", "own_loop"])

@@ -92,7 +92,7 @@ class WaitingThread(Generic[T]):
     def events(self) -> Iterator[Event]:
         """Start the coroutine, and serve the mailbox to its end. Ctrl-C, or leaving early, cancels it."""
         try:
-            with threads.waiting():
+            with threads.waiting(), loops.guarding_own_loop():
                 while not self._has_left and (item := self._take()) is not None:
                     if isinstance(item, Event):
                         yield item

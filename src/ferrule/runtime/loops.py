@@ -4,7 +4,9 @@ import asyncio
 import atexit
 import contextlib
 import os
+import selectors
 import threading
+from collections.abc import Iterator
 from contextvars import ContextVar
 
 _EXIT_SECONDS = 3
@@ -62,6 +64,29 @@ def free_loop(skip: int = 0) -> tuple[asyncio.AbstractEventLoop, int]:
     level = depth.get() + on_loop_thread() + skip
     thread = _by_depth.get(level) or _by_depth.setdefault(level, LoopThread(f"ferrule-loop-{level}"))
     return thread.loop, level
+
+
+@contextlib.contextmanager
+def guarding_own_loop() -> Iterator[None]:
+    """Keep this thread's loop, if it has one, sound while code on a background loop can reach its objects.
+
+    A tool that uses a notebook's HTTP session makes that loop watch a socket, and then fails and closes it. The loop
+    would believe that it watches the next socket with that number, so a later connection would hang.
+    """
+    loop = asyncio._get_running_loop()
+    selector = getattr(loop, "_selector", None)
+    if not isinstance(selector, selectors.BaseSelector):
+        yield
+        return
+    watched = set(selector.get_map())
+    try:
+        yield
+    finally:
+        if asyncio._get_running_loop() is loop:
+            for number in selector.get_map().keys() - watched:
+                key = selector.unregister(number)
+                with contextlib.suppress(OSError):  # It is closed.
+                    selector.register(key.fileobj, key.events, key.data)
 
 
 async def _wind_down() -> None:
