@@ -177,6 +177,13 @@ def test_a_passage_that_a_nested_run_found_is_cited_also_from_the_stored_session
     assert later.citations == result.citations
 
 
+def test_a_passages_heading_stands_apart_from_its_text_on_the_terminal(write, capsys):
+    write({"pay.md": "# Pay\nThe salary is paid monthly."})
+    model = ScriptedModel([call("search_knowledge", question="salary"), "Done."])
+    Agent(model, tools=KnowledgeTools("docs", embedder=None)).print_response("When?")
+    assert "docs/pay.md: Pay - The salary is paid monthly.\n" in capsys.readouterr().out
+
+
 def test_unread_files_are_named_once_in_a_run_and_passages_are_shown_as_text(write, monkeypatch, capsys):
     monkeypatch.setattr(progress, "FIRST_SECONDS", 0)
     write({"pay.pdf": pdf("Contents", "The salary is paid monthly."), "scan.pdf": pdf(SCAN)})

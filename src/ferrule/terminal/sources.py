@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from ferrule.citations import SEARCH_TOOL, from_line
@@ -11,6 +12,8 @@ from ferrule.text.safe import one_line, printable
 if TYPE_CHECKING:
     from ferrule.agent.result import RunResult
     from ferrule.messages import Citation, ToolMessage
+
+_HEADING = re.compile(r"^#{1,6} (.+)\n\n", re.MULTILINE)
 
 
 def source_lines(result: RunResult) -> list[Line]:
@@ -39,4 +42,5 @@ class SearchDisplay:
 
 
 def _described(passage: Citation, chars: int) -> str:
-    return printable(f"[{passage.id}] {one_line(passage.source, 300)}: {one_line(passage.text, chars)}")
+    text = _HEADING.sub(r"\1 - ", passage.text)  # On one line, it would run into the sentence below it.
+    return printable(f"[{passage.id}] {one_line(passage.source, 300)}: {one_line(text, chars)}")
