@@ -202,6 +202,26 @@ def test_a_thought_that_changes_nothing_is_dropped(tiny, prompts):
     assert "was wrong" not in prompts[-1]
 
 
+@pytest.mark.parametrize(
+    ("outcomes", "is_called"),
+    [
+        ("sweep", False),
+        ("sweep paint", True),
+        ("sweep! paint", True),
+        ("paint sweep paint", True),
+        ("paint sweep! paint", False),
+        ("sweep! paint sweep! paint", False),
+        ("paint sweep! paint dust", True),
+    ],
+)
+def test_a_failed_call_is_made_again_only_after_something_new(tiny, outcomes, is_called):
+    messages = results(*outcomes.split())
+    for message in messages[1::2]:
+        message.tool_calls[0]["args"].clear()
+    reply = tiny(["<|im_end|>", *CLOSERS, "s"], max_tokens=30).bind_tools([sweep]).invoke(messages)
+    assert [call["name"] for call in reply.tool_calls] == ["sweep"] * is_called
+
+
 def test_tools_are_listed_without_what_the_grammar_enforces(tiny, prompts):
     tiny(["f"], template=smollm3_template(), max_tokens=1).bind_tools([paint]).invoke("Go")
     (listed,) = [json.loads(line) for line in prompts[-1].splitlines() if line.startswith('{"name": "paint"')]

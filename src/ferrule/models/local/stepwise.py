@@ -5,14 +5,14 @@ It is far better at choosing among tools. So answering is offered as one more to
 Nothing here reads the words of a request, so it works alike in every language and for every task.
 """
 
-import json
 import logging
 from collections.abc import Sequence
 
 from ferrule.events import Emit
-from ferrule.messages import AIMessage, AnyMessage, Instructions, SystemMessage, ToolCall, is_from_user
+from ferrule.messages import AIMessage, Instructions, SystemMessage, ToolCall, is_from_user
 from ferrule.models.local import look_ups, writing
 from ferrule.models.local.engine import Engine, Turns
+from ferrule.models.local.repeats import is_going_round
 from ferrule.models.local.turns import definition, to_turns
 from ferrule.protocols import Request, ToolSpec
 
@@ -61,7 +61,7 @@ async def reply(engine: Engine, request: Request, emit: Emit) -> AIMessage:
         name = name if await _fits(engine, turns, listed, name) else answer_tool
     if name in tools:
         calls = await _write_calls(engine, opening, tools[name], [*tools])
-        if forced or not _repeats_last_step(calls, request.messages):
+        if forced or not is_going_round(calls, request.messages):
             return AIMessage("", calls, finish=engine.finish, usage=engine.usage)
     prompt += f'{answer_tool}", "arguments": {{"answer":'
     return await writing.answer_as_argument(engine, prompt, request, emit)
@@ -99,18 +99,3 @@ async def _write_calls(engine: Engine, prompt: str, tool: ToolSpec, names: Seque
         prompt += text + _OPENING
         if await writing.choose(engine, prompt, names) != tool.name:
             return calls
-
-
-def _repeats_last_step(calls: Sequence[ToolCall], messages: Sequence[AnyMessage]) -> bool:
-    """A model that has the result and asks for it again would do so for ever."""
-
-    def key(call: ToolCall) -> str:
-        return json.dumps([call["name"], call["args"]], sort_keys=True)
-
-    for message in reversed(messages):
-        if is_from_user(message):
-            break
-        if isinstance(message, AIMessage):
-            made = {key(call) for call in message.tool_calls if "error" not in call}
-            return all(key(call) in made for call in calls)
-    return False
