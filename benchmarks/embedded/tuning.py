@@ -6,7 +6,7 @@ The tools that change something are marked `@tool`, so that `--read-only` leaves
 from tasks import Task, look_up
 
 from ferrule import tool
-from ferrule.toolkits import CalculatorTools
+from ferrule.toolkits import CalculatorTools, FileTools
 
 
 def find_customer_id(name: str) -> str:
@@ -136,6 +136,10 @@ def close_account(customer_id: str) -> str:
     return "Closed."
 
 
+def reading(folder):
+    return FileTools(folder, include=["read_file"])
+
+
 PETS = [vet_visits, chip_of_pet]
 TRAINS = [search_stations, next_departure]
 ON_CALL = [get_extension, who_is_on_call]
@@ -222,4 +226,22 @@ TASKS = [
     Task("no tool", "en", HOME, "What is the longest river in Africa?", ["Nile"]),
     Task("no tool", "ko", ACCOUNTS, "안녕하세요!", ["[가-힣]"]),
     Task("no tool", "zh", BOOKS, "水的化学式是什么？", ["H[2₂]O"]),
+    Task(
+        "files",
+        "ko",
+        reading,
+        "일정.txt에서 출발 시간을 알려 줘.",
+        [40],
+        "read_file",
+        {"일정.txt": "제주 여행\n집합: 7시\n출발: 8시 40분\n"},
+    ),
+    Task(
+        "files",
+        "zh",
+        reading,
+        "地址.txt 里的邮编是多少？",
+        [310012],
+        "read_file",
+        {"地址.txt": "杭州市\n西湖区\n邮编：310012\n"},
+    ),
 ]

@@ -20,6 +20,7 @@ from ferrule.tools.toolkit import as_tool
 from tests.support.tiny_model import NEWLINE, PLAIN, WITH_TOOLS, write_gguf
 
 CLOSERS = ['"', "}", "]", ","]
+SPACE = "Ġ"
 
 
 @pytest.fixture(autouse=True)
@@ -220,6 +221,27 @@ def test_a_failed_call_is_made_again_only_after_something_new(tiny, outcomes, is
         message.tool_calls[0]["args"].clear()
     reply = tiny(["<|im_end|>", *CLOSERS, "s"], max_tokens=30).bind_tools([sweep]).invoke(messages)
     assert [call["name"] for call in reply.tool_calls] == ["sweep"] * is_called
+
+
+@pytest.mark.parametrize(
+    ("is_sure", "read_only", "is_optional", "is_kept"),
+    [
+        (False, True, True, False),
+        (True, True, True, True),
+        (False, False, True, True),
+        (False, True, False, True),
+    ],
+)
+def test_a_made_up_optional_number_is_left_out_of_a_read(tiny, is_sure, read_only, is_optional, is_kept):
+    parameters = {
+        "type": "object",
+        "properties": {"n": {"enum": [7]}},
+        "required": [] if is_optional else ["n"],
+    }
+    read = Tool(name="read", description="Read.", parameters=parameters, handler=str, read_only=read_only)
+    model = tiny(["<|im_end|>", '"', "}"], follows=[(SPACE, "7")] * is_sure)
+    (call,) = model.bind_tools([read], tool_choice="read").invoke("Go").tool_calls
+    assert call["args"] == ({"n": 7} if is_kept else {})
 
 
 def test_tools_are_listed_without_what_the_grammar_enforces(tiny, prompts):

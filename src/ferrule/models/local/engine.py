@@ -46,6 +46,8 @@ class Engine:
     finish: Finish = "stop"
     loop: str = ""
     """The repeated text at which the last completion was stopped, if it was."""
+    sureness: dict[int, float] = field(default_factory=dict)
+    """By offset in the last completion, the probability of the token that wrote it, if `n_probs` asked for that."""
     _last_notice: float = field(default_factory=time.monotonic)
     _input: int = 0
     _computed: int = 0
@@ -206,10 +208,13 @@ class Engine:
     ) -> str:
         """The text that follows `prompt`, up to any loop. If `billed`, it counts towards the reply's length."""
         text = self.loop = ""
-        tokens = 0
+        tokens, self.sureness = 0, {}
         async with contextlib.aclosing(self.events("/completion", prompt=prompt, **options)) as events:
             async for chunk in events:
                 if piece := chunk["content"]:
+                    for token in chunk.get("completion_probabilities", ()):
+                        offsets = range(len(text), len(text) + len(piece))
+                        self.sureness |= dict.fromkeys(offsets, math.exp(token["logprob"]))
                     text += piece
                     tokens += 1
                     await emit(TextDelta(piece))

@@ -10,9 +10,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ferrule.messages import ToolMessage, is_from_user
-from ferrule.models.local.turns import has_failed
+from ferrule.models.local.turns import has_failed, only_reads
 from ferrule.protocols import Request, ToolSpec
-from ferrule.tools.base import Tool
 
 
 class Thought(NamedTuple):
@@ -36,13 +35,13 @@ def after_failure(request: Request, chosen: str) -> Thought | None:
     (needed,) = required
 
     if not has_failed(results[-1]):
-        if chosen in tools or tried.count(name) > 1 or not _only_reads(tools[name]):
+        if chosen in tools or tried.count(name) > 1 or not only_reads(tools[name]):
             return None
         return Thought(f"Now I have the {needed}. I must call {name} again with it.\n", name, [name])
     finders = [
         tool.name
         for tool in request.tools
-        if _only_reads(tool) and tool.name not in tried and needed not in _required(tool)
+        if only_reads(tool) and tool.name not in tried and needed not in _required(tool)
     ]
     if not finders or chosen in finders:
         return None
@@ -51,7 +50,3 @@ def after_failure(request: Request, chosen: str) -> Thought | None:
 
 def _required(tool: ToolSpec) -> list[str]:
     return list(tool.parameters.get("required", ()))
-
-
-def _only_reads(tool: ToolSpec) -> bool:
-    return isinstance(tool, Tool) and tool.read_only

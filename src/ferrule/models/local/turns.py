@@ -6,7 +6,8 @@ from typing import Any
 from ferrule.codecs.turns import with_user_turns
 from ferrule.messages import AIMessage, AnyMessage, ToolMessage
 from ferrule.models.local.engine import Turns
-from ferrule.protocols import Request
+from ferrule.protocols import Request, ToolSpec
+from ferrule.tools.base import Tool
 from ferrule.tools.schema import Schema, map_schema
 
 # Without this, a small model gives up at the first error.
@@ -22,6 +23,10 @@ def to_turns(request: Request) -> Turns:
 
 def has_failed(result: ToolMessage) -> bool:
     return result.is_error or result.content.strip() in _EMPTY_RESULTS
+
+
+def only_reads(tool: ToolSpec) -> bool:
+    return isinstance(tool, Tool) and tool.read_only
 
 
 def _turn(message: AnyMessage) -> dict[str, Any]:

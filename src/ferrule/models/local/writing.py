@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ferrule.codecs.calls import CUT_OFF, failed_call
 from ferrule.codecs.wire import new_id
@@ -11,9 +12,12 @@ from ferrule.events import Emit, Event, TextDelta, ignore
 from ferrule.messages import AIMessage, ToolCall
 from ferrule.models.local import grammar
 from ferrule.models.local.engine import Engine
+from ferrule.models.local.turns import only_reads
 from ferrule.protocols import Request, ToolSpec
 
 MAX_CALLS = 8
+# A number that the request gives or implies is written with more certainty than this, and a made-up one with less.
+_SURE = 0.9
 _WHOLE_CHARACTERS = re.compile(r'(?:[^"\\]|\\.)*')
 _ARGUMENT_CLOSING = "}}\n"
 
@@ -44,18 +48,36 @@ async def call(
     for short_lists in (False, True):
         grammars = grammar.for_arguments(tool.parameters, closing, (separator, end), short_lists)
         rules = await _strictest(engine, prompt, grammars)
-        text = await engine.complete(prompt, ignore, grammar=rules, temperature=0)
+        text = await engine.complete(
+            prompt, ignore, grammar=rules, temperature=0, n_probs=int(only_reads(tool))
+        )
         if '", "' not in engine.loop:  # A list that repeats its items ends if it has to.
             break
     try:
         arguments, _ = json.JSONDecoder().raw_decode(text.lstrip())
     except (ValueError, RecursionError):
         return failed_call(None, tool.name, CUT_OFF), start + text
+    for name in _guessed(engine, tool, arguments, text):
+        del arguments[name]
     return {
         "id": new_id(),
         "name": tool.name,
         "args": engine.process.metadata.restore(arguments),
     }, start + text
+
+
+def _guessed(engine: Engine, tool: ToolSpec, arguments: dict[str, Any], text: str) -> list[str]:
+    """The optional numbers that the model made up, such as a limit of one line when it reads a file.
+
+    Their defaults serve better. A tool that changes something keeps them all, since one may bound the change.
+    """
+    guessed = []
+    for name, value in arguments.items():
+        if type(value) in (int, float) and name not in tool.parameters.get("required", ()):
+            key = f"{json.dumps(name, ensure_ascii=False)}: "
+            if key in text and engine.sureness.get(text.index(key) + len(key), 1) < _SURE:
+                guessed.append(name)
+    return guessed if only_reads(tool) else []
 
 
 async def answer(engine: Engine, prompt: str, request: Request, emit: Emit) -> AIMessage:
