@@ -223,25 +223,24 @@ def test_a_failed_call_is_made_again_only_after_something_new(tiny, outcomes, is
     assert [call["name"] for call in reply.tool_calls] == ["sweep"] * is_called
 
 
-@pytest.mark.parametrize(
-    ("is_sure", "read_only", "is_optional", "is_kept"),
-    [
-        (False, True, True, False),
-        (True, True, True, True),
-        (False, False, True, True),
-        (False, True, False, True),
-    ],
-)
-def test_a_made_up_optional_number_is_left_out_of_a_read(tiny, is_sure, read_only, is_optional, is_kept):
+@pytest.mark.parametrize("reason_to_keep", [None, "sure", "writes", "required", "above the minimum"])
+def test_a_minimum_that_was_only_copied_is_left_out_of_a_read(tiny, reason_to_keep):
+    number = {"enum": [7], "minimum": 1 if reason_to_keep == "above the minimum" else 7}
     parameters = {
         "type": "object",
-        "properties": {"n": {"enum": [7]}},
-        "required": [] if is_optional else ["n"],
+        "properties": {"n": number},
+        "required": ["n"] * (reason_to_keep == "required"),
     }
-    read = Tool(name="read", description="Read.", parameters=parameters, handler=str, read_only=read_only)
-    model = tiny(["<|im_end|>", '"', "}"], follows=[(SPACE, "7")] * is_sure)
+    read = Tool(
+        name="read",
+        description="Read.",
+        parameters=parameters,
+        handler=str,
+        read_only=reason_to_keep != "writes",
+    )
+    model = tiny(["<|im_end|>", '"', "}"], follows=[(SPACE, "7")] * (reason_to_keep == "sure"))
     (call,) = model.bind_tools([read], tool_choice="read").invoke("Go").tool_calls
-    assert call["args"] == ({"n": 7} if is_kept else {})
+    assert call["args"] == ({"n": 7} if reason_to_keep else {})
 
 
 def test_tools_are_listed_without_what_the_grammar_enforces(tiny, prompts):

@@ -255,6 +255,26 @@ async def test_a_legacy_encoding_is_named_and_can_be_corrected():
         assert "not a known encoding" in (await read(data, encoding=name)).error
 
 
+@pytest.mark.parametrize(
+    ("codec", "text"), [("cp949", "안녕하세요 여러분 n=1"), ("gb18030", "顾客可以在收货后退货 n=1")]
+)
+async def test_an_encoding_that_would_garble_the_file_is_refused(codec, text):
+    data = text.encode(codec)
+    for result in (await read(data, encoding="UTF-8"), await edit(data, "n=1", "é", encoding="UTF-8")):
+        assert f"is not utf-8: it looks like {codec}" in result.error
+        assert FILE.read_bytes() == data
+
+
+async def test_a_damaged_file_is_read_in_the_encoding_given():
+    shown = (await read("déjà vu à Noël".encode() + b"\xff", encoding="utf-8")).content
+    assert shown.startswith("1|déjà vu à Noël\ufffd\n[\ufffd stands for bytes that are not utf-8.")
+
+
+async def test_a_text_file_is_its_own_first_page():
+    assert (await read(b"a", page=1)).content == "1|a"
+    assert "has no pages" in (await read(b"a", page=2)).error
+
+
 async def test_broken_utf16_can_be_edited_once_it_is_named():
     assert (await edit(b"\xff\xfea\0\0\xd8b\0x", "b", "c", encoding="utf-16")).success
     assert FILE.read_bytes() == b"\xff\xfea\0\0\xd8c\0x"

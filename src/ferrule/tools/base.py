@@ -32,7 +32,7 @@ Rule: TypeAlias = Callable[..., bool | Awaitable[bool]]
 # How asyncio and aiohttp say so. Blocking calls run on a loop of their own, and the caller's is held up meanwhile.
 _OTHER_LOOP = re.compile(r"different (event )?loop|should be used inside a task")
 _USE_ARUN = (
-    "It uses an object of another event loop, such as a notebook's HTTP session. "
+    "It uses an object of another event loop, such as a notebook's HTTP session, and may have partly run. "
     "Start the run on that loop, with `await agent.arun(...)` or `agent.astream(...)`"
 )
 

@@ -16,7 +16,6 @@ from ferrule.models.local.turns import only_reads
 from ferrule.protocols import Request, ToolSpec
 
 MAX_CALLS = 8
-# A number that the request gives or implies is written with more certainty than this, and a made-up one with less.
 _SURE = 0.9
 _WHOLE_CHARACTERS = re.compile(r'(?:[^"\\]|\\.)*')
 _ARGUMENT_CLOSING = "}}\n"
@@ -67,17 +66,25 @@ async def call(
 
 
 def _guessed(engine: Engine, tool: ToolSpec, arguments: dict[str, Any], text: str) -> list[str]:
-    """The optional numbers that the model made up, such as a limit of one line when it reads a file.
+    """The optional numbers for which the model had no value and copied the minimum, as in a limit of one line.
 
     Their defaults serve better. A tool that changes something keeps them all, since one may bound the change.
+    Doubt alone proves nothing: the model also wavers between two values when it needs one of them.
     """
     guessed = []
+    fields, required = tool.parameters.get("properties", {}), tool.parameters.get("required", ())
     for name, value in arguments.items():
-        if type(value) in (int, float) and name not in tool.parameters.get("required", ()):
+        if type(value) in (int, float) and name not in required and _is_minimum(value, fields.get(name)):
             key = f"{json.dumps(name, ensure_ascii=False)}: "
             if key in text and engine.sureness.get(text.index(key) + len(key), 1) < _SURE:
                 guessed.append(name)
     return guessed if only_reads(tool) else []
+
+
+def _is_minimum(value: float, field: object) -> bool:
+    return isinstance(field, dict) and (
+        field.get("minimum") == value or any(_is_minimum(value, one) for one in field.get("anyOf", ()))
+    )
 
 
 async def answer(engine: Engine, prompt: str, request: Request, emit: Emit) -> AIMessage:

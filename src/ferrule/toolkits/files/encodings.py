@@ -41,4 +41,21 @@ def text_encoding(file: IO[bytes], name: str, given: str | None = None) -> Encod
         raise ToolError(
             f"{name} is a binary file, {file.seek(0, 2):,} bytes. If it is text after all, give its encoding."
         )
+    # Small models name UTF-8 unasked. They would read nonsense, and an edit would mix two encodings.
+    if (
+        given
+        and _garbles(file, encoding)
+        and (found := file_encoding(file))
+        and found.codec != encoding.codec
+    ):
+        raise ToolError(
+            f"{name} is not {encoding.codec}: it looks like {found.codec}. Call again without encoding."
+        )
     return encoding
+
+
+def _garbles(file: IO[bytes], encoding: Encoding) -> bool:
+    """Whether most of what is not ASCII fits no character. A few such bytes are only damage."""
+    file.seek(0)
+    text = file.read(SAMPLE_BYTES).decode(encoding.codec, "replace")
+    return 2 * text.count("\ufffd") > len(text) - len(text.encode("ascii", "ignore"))

@@ -36,14 +36,16 @@ def read_page(
         # A model that goes on with offset tends to repeat page.
         first = max(offset or 1, lines.start_of(page) if page else 1)
         return _numbered(lines.open(), name, first, limit or PAGE_LINES, column)
-    if page is not None:
+    if page not in (None, 1):
         raise ToolError(f"{name} has no pages. Use offset.")
     found = text_encoding(file, name, encoding)
     with as_text(file, found) as text:
         rows = _numbered(text, name, offset or 1, limit or PAGE_LINES, column)
     if not encoding and not is_unicode(found.codec):
         return f"{rows}\n[Read as {found.codec}. If the text looks wrong, give its encoding.]"
-    if not encoding and "\ufffd" in rows:
+    if encoding and "\ufffd" in rows:
+        return f"{rows}\n[\ufffd stands for bytes that are not {found.codec}. Leave out encoding to have it detected.]"
+    if "\ufffd" in rows:
         return f"{rows}\n[\ufffd stands for bytes that are not {found.codec}. If it is in another encoding, give that.]"
     return rows
 

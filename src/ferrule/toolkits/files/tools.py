@@ -124,7 +124,7 @@ class _Files:
 
         Args:
             path: The file.
-            offset: The first line to show.
+            offset: The first line to show, counted from 1.
             limit: How many lines to show.
             column: Where to start within the first line, to continue a clipped one.
             page: The page, slide or sheet of a document to start at.
