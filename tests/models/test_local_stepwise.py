@@ -196,6 +196,22 @@ def test_a_thought_leads_to_a_look_up_once_and_only_to_a_read_only_tool(
     assert [call["name"] for call in reply.tool_calls] == [called] * bool(called)
 
 
+@pytest.mark.parametrize(
+    ("messages", "is_reminded"),
+    [
+        (results(), True),
+        (results("paint"), False),
+        ([*results("paint"), AIMessage("Done."), HumanMessage("Now the roof")], True),
+    ],
+)
+def test_an_answer_without_a_call_follows_a_reminder_that_the_user_never_sees(
+    tiny, prompts, messages, is_reminded
+):
+    reply = tiny(["f", *CLOSERS], max_tokens=3).bind_tools([sweep]).invoke(messages)
+    assert reply.content == "fff"
+    assert ("I have done nothing" in prompts[-1]) == is_reminded
+
+
 def test_a_thought_that_changes_nothing_is_dropped(tiny, prompts):
     model = tiny(["f", *CLOSERS], max_tokens=1).bind_tools([paint, tool(read_only=True)(sweep)])
     assert model.invoke(results("paint!")).tool_calls == []

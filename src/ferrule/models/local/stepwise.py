@@ -28,6 +28,11 @@ _FIT_QUESTION = (
 )
 # The question costs seconds, and a wrong no costs the answer. So it is asked only in doubt, and needs a firm no.
 _LEAST_DOUBT, _LEAST_FIT = 0.002, 0.1
+# Without this, a model that has no tool for an action says that it is done, and makes up today's weather.
+_NOTHING_DONE = (
+    "I have called no function for this request, so I have done nothing and have no live data. "
+    "I reply in the language of the user.\n"
+)
 
 _log = logging.getLogger(__name__)
 
@@ -63,6 +68,8 @@ async def reply(engine: Engine, request: Request, emit: Emit) -> AIMessage:
         calls = await _write_calls(engine, opening, tools[name], [*tools])
         if forced or not is_going_round(calls, request.messages):
             return AIMessage("", calls, finish=engine.finish, usage=engine.usage)
+    if request.output_schema is None and is_from_user(request.messages[-1]):
+        prompt = turn_start + _NOTHING_DONE + _OPENING
     prompt += f'{answer_tool}", "arguments": {{"answer":'
     return await writing.answer_as_argument(engine, prompt, request, emit)
 
