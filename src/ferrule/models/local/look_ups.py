@@ -6,11 +6,10 @@ No thought comes before a first call: there it turns the model away from calls t
 """
 
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
-from ferrule.messages import ToolMessage, is_from_user
-from ferrule.models.local.turns import has_failed, only_reads
+from ferrule.messages import ToolMessage
+from ferrule.models.local.turns import has_failed, only_reads, since_user_spoke
 from ferrule.protocols import Request, ToolSpec
 
 
@@ -24,8 +23,7 @@ class Thought(NamedTuple):
 
 def after_failure(request: Request, chosen: str) -> Thought | None:
     """`chosen` is what the model would do with no thought."""
-    recent = takewhile(lambda message: not is_from_user(message), reversed(request.messages))
-    results = [message for message in recent if isinstance(message, ToolMessage)][::-1]
+    results = [message for message in since_user_spoke(request.messages) if isinstance(message, ToolMessage)]
     tried = [result.name for result in results]
     failed = [result.name for result in results if has_failed(result)]
     tools = {tool.name: tool for tool in request.tools}

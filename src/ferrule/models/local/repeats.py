@@ -2,19 +2,17 @@
 
 import json
 from collections.abc import Sequence
-from itertools import takewhile
 
-from ferrule.messages import AIMessage, AnyMessage, ToolCall, ToolMessage, is_from_user
-from ferrule.models.local.turns import has_failed
+from ferrule.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+from ferrule.models.local.turns import has_failed, since_user_spoke
 
 
 def is_going_round(calls: Sequence[ToolCall], messages: Sequence[AnyMessage]) -> bool:
     """Whether `calls` repeat the last step, or have failed before with nothing new tried since."""
-    recent = [*takewhile(lambda message: not is_from_user(message), reversed(messages))][::-1]
     step: dict[str, str] = {}
     made: set[str] = set()
     failed: set[str] = set()
-    for message in recent:
+    for message in since_user_spoke(messages):
         if isinstance(message, AIMessage):
             step = {call["id"]: _key(call) for call in message.tool_calls if "error" not in call}
             if not made.issuperset(step.values()):

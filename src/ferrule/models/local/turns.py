@@ -1,10 +1,12 @@
 """Messages and tools as a chat template takes them, in few tokens: reading the prompt is most of a reply's time."""
 
 import json
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from ferrule.codecs.turns import with_user_turns
-from ferrule.messages import AIMessage, AnyMessage, ToolMessage
+from ferrule.messages import AIMessage, AnyMessage, ToolMessage, is_from_user
 from ferrule.models.local.engine import Turns
 from ferrule.protocols import Request, ToolSpec
 from ferrule.tools.base import Tool
@@ -19,6 +21,10 @@ _UNREAD = ("$schema", "title", "minLength", "maxLength")
 
 def to_turns(request: Request) -> Turns:
     return [_turn(message) for message in with_user_turns(request).messages]
+
+
+def since_user_spoke(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    return [*takewhile(lambda message: not is_from_user(message), reversed(messages))][::-1]
 
 
 def has_failed(result: ToolMessage) -> bool:

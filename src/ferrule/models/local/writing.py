@@ -71,6 +71,8 @@ def _guessed(engine: Engine, tool: ToolSpec, arguments: dict[str, Any], text: st
     Their defaults serve better. A tool that changes something keeps them all, since one may bound the change.
     Doubt alone proves nothing: the model also wavers between two values when it needs one of them.
     """
+    if not only_reads(tool):
+        return []
     guessed = []
     fields, required = tool.parameters.get("properties", {}), tool.parameters.get("required", ())
     for name, value in arguments.items():
@@ -78,7 +80,7 @@ def _guessed(engine: Engine, tool: ToolSpec, arguments: dict[str, Any], text: st
             key = f"{json.dumps(name, ensure_ascii=False)}: "
             if key in text and engine.sureness.get(text.index(key) + len(key), 1) < _SURE:
                 guessed.append(name)
-    return guessed if only_reads(tool) else []
+    return guessed
 
 
 def _is_minimum(value: float, field: object) -> bool:
